@@ -1,0 +1,20 @@
+cmake_minimum_required(VERSION 3.20)
+project(headpond VERSION 0.1.0 DESCRIPTION "A per-job burst buffer for HPC" LANGUAGES C CXX ASM)
+
+option(HEADPOND_TESTS "Build the tests" ON)
+option(HEADPOND_WERROR "Treat compiler warnings as errors" OFF)
+set(HEADPOND_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize= (for the unit tests only)")
+
+include(GNUInstallDirs)
+include(cmake/Compiler.cmake)
+include(cmake/Testing.cmake)
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+
+add_subdirectory(fs)
+add_subdirectory(client)
+add_subdirectory(services)
+add_subdirectory(bench)
+if(HEADPOND_TESTS)
+  add_subdirectory(tests)
+endif()
