@@ -1,0 +1,106 @@
+"""Fixtures of the end-to-end tests, which use the build tree in $HEADPOND_BUILD (default: build/).
+
+The fixtures that run commands take the keywords of support.execute: status, env, cwd, stdin, timeout.
+"""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import support
+
+
+def pytest_addoption(parser):
+    parser.addoption("--soak", action="store_true", help="also run the long tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--soak"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("soak")])
+        items[:] = [item for item in items if not item.get_closest_marker("soak")]
+
+
+@pytest.fixture(autouse=True)
+def runtime_dir(monkeypatch, tmp_path):
+    """The test's own HEADPOND_RUNTIME_DIR. The test fails if it leaves a mount, a pool or a process."""
+    for name in [name for name in os.environ if name.startswith("HEADPOND_")]:
+        monkeypatch.delenv(name)
+    path = Path(tempfile.mkdtemp(prefix="headpond-test-", dir="/dev/shm"))
+    monkeypatch.setenv("HEADPOND_RUNTIME_DIR", str(path))
+    yield path
+    support.wait_until(lambda: not support.leftovers(path, tmp_path), seconds=5)
+    left = support.leftovers(path, tmp_path)
+    support.remove_leftovers(path, tmp_path)
+    shutil.rmtree(path, ignore_errors=True)
+    assert not left, f"the test left behind: {left}"
+
+
+@pytest.fixture
+def tmpfs_dir():
+    """An empty directory on tmpfs, whose behaviour is the reference for the buffer's."""
+    with tempfile.TemporaryDirectory(prefix="headpond-reference-", dir="/dev/shm") as path:
+        yield Path(path)
+
+
+@pytest.fixture
+def headpond():
+    """Runs the command: headpond("list", "--json").stdout. Its path is headpond.path."""
+
+    def run(*arguments, **keywords):
+        return support.execute(run.path, *arguments, **keywords)
+
+    run.path = support.built("bin/headpond")
+    return run
+
+
+@pytest.fixture
+def needs_fuse():
+    """Skips the test where FUSE cannot be used."""
+    if reason := support.why_no_fuse():
+        pytest.skip(reason)
+
+
+@pytest.fixture(params=["fuse", "no-fuse"])
+def fuse_options(request):
+    """Runs the test twice: this is [] with FUSE, then ["--no-fuse"]."""
+    if request.param == "no-fuse":
+        return ["--no-fuse"]
+    request.getfixturevalue("needs_fuse")
+    return []
+
+
+@pytest.fixture
+def in_buffer(headpond, fuse_options):
+    """Runs a command in a new buffer, with and without FUSE: in_buffer("ls", options=["--prefault"])."""
+
+    def run(*command, size="256M", options=(), **keywords):
+        return headpond("run", "--size", size, *fuse_options, *options, "--", *command, **keywords)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def compile_program(tmp_path_factory):
+    """Compiles a program, once, and returns its path: compile_program(source, "-static").
+
+    `source` is the Path of a .c or .cc file, or source text in `language` ("c" or "c++").
+    """
+    programs = {}
+
+    def compile_once(source, *flags, language="c"):
+        if (source, flags) not in programs:
+            directory = tmp_path_factory.mktemp("program")
+            file = source
+            if isinstance(source, str):
+                file = directory / ("program.c" if language == "c" else "program.cc")
+                file.write_text(source)
+            compiler = ["cc"] if file.suffix == ".c" else ["c++", "-std=c++20"]
+            common = ["-D_GNU_SOURCE", "-O1", "-g", "-Wall", "-pthread", f"-I{support.ROOT}"]
+            support.execute(*compiler, *common, file, "-o", directory / file.stem, *flags)
+            programs[source, flags] = directory / file.stem
+        return programs[source, flags]
+
+    return compile_once
