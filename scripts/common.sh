@@ -1,0 +1,10 @@
+# shellcheck shell=bash
+# Sourced by the scripts here: goes to the repository's root, and names the build tree and Python.
+set -euo pipefail
+
+root=$(dirname "$(dirname "$(realpath "${BASH_SOURCE[0]}")")")
+HEADPOND_BUILD=$(realpath -m "${HEADPOND_BUILD:-$root/build}")
+export HEADPOND_BUILD
+# apt installs pytest and venv for the system's Python, which need not be the first on PATH.
+export PYTHON=${PYTHON:-/usr/bin/python3}
+cd "$root"
