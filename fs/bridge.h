@@ -1,0 +1,27 @@
+// What the preload and the daemon agree on, so that an open file can pass between them.
+#pragma once
+
+#include <sys/ioctl.h>
+
+#include <cstdint>
+#include <string_view>
+
+namespace headpond::fs {
+
+// The environment of a buffer's programs: the mount path (absolute and canonical), and the state file.
+inline constexpr const char* kDirectoryVariable = "HEADPOND_DIR";
+inline constexpr const char* kStateVariable = "HEADPOND_STATE";
+
+// statfs's f_type through the preload. Through the mount it is FUSE's.
+inline constexpr uint32_t kFileSystemMagic = 0x48504e44;
+
+// On a file or directory that is open through the mount. Each takes a pointer to a Description.
+// Get: the description behind it. Set: put this one, of the same inode, behind it instead.
+inline constexpr unsigned long kGetDescription = _IOR('H', 0xe0, uint64_t);
+inline constexpr unsigned long kSetDescription = _IOW('H', 0xe1, uint64_t);
+
+// In the mount's root, this followed by a Node in hexadecimal names that inode, unless it is a directory.
+// It is never listed, and reaches files that have no name.
+inline constexpr std::string_view kNodeNamePrefix = ".headpond-node-";
+
+}  // namespace headpond::fs
