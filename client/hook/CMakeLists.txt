@@ -15,7 +15,7 @@ target_include_directories(headpond_plan SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_compile_options(headpond_plan PRIVATE ${guest_options})
 
 add_library(headpond_planner STATIC
-  planner/image.cc planner/listing.cc planner/planner.cc $<TARGET_OBJECTS:headpond_plan>)
+  planner/image.cc planner/listing.cc planner/number.cc planner/planner.cc $<TARGET_OBJECTS:headpond_plan>)
 target_link_libraries(headpond_planner PUBLIC Zydis::Zydis)
 
 # It runs with an empty environment, so it carries the path of its libraries.

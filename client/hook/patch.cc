@@ -60,7 +60,9 @@ struct Patch {
   uint8_t* at(uint32_t address) const { return reinterpret_cast<uint8_t*>(library.base + address); }
   uint8_t* start() const { return at(site.start()); }
   uint8_t* stub_entry() const { return stub + HEADPOND_STUB_TAIL - site.code_bytes; }
-  Jump jump() const { return encode(kJump, start(), stub_entry()); }
+  uint8_t* resume() const { return at(site.end - site.recheck_bytes); }
+  uint8_t* long_jump_place() const { return site.relay != 0 ? at(site.relay) : start(); }
+  Jump long_jump() const { return encode(kJump, long_jump_place(), stub_entry()); }
 };
 
 // The sites that must be patched.
@@ -111,7 +113,7 @@ const char* obstacle(const Patch& patch) {
     return "it is loaded too far from Headpond's library";
   }
   if (!holds(patch, site.start(), site.original.data(), site.moved_bytes) ||
-      !holds(patch, site.syscall, kSyscall, sizeof kSyscall) ||
+      (!site.has(Site::kDetour) && !holds(patch, site.end, kSyscall, sizeof kSyscall)) ||
       (site.relay != 0 && !holds(patch, site.relay, site.relay_original.data(), kJumpBytes))) {
     return "its code has been changed, perhaps by a breakpoint or another hook";
   }
@@ -127,7 +129,7 @@ bool has_xsave() {
 
 void write_stub(const Patch& patch) {
   const Site& site = patch.site;
-  const uint8_t* syscall = patch.at(site.syscall);
+  const uint8_t* end = patch.at(site.end);
   uint8_t* next = patch.stub_entry();
   const auto append = [&next](std::span<const uint8_t> bytes) { next = std::ranges::copy(bytes, next).out; };
 
@@ -136,22 +138,24 @@ void write_stub(const Patch& patch) {
     uint8_t* field = patch.stub_entry() + std::countr_zero(rest);
     uint32_t displacement;
     std::memcpy(&displacement, field, sizeof displacement);
-    displacement += address_of(syscall) - address_of(next);
+    displacement += address_of(end) - address_of(next);
     std::memcpy(field, &displacement, sizeof displacement);
   }
+
+  // An unwinder looks up the byte before a return address.
+  const uint8_t* caller = site.has(Site::kNoUnwindInfo) || site.has(Site::kDetour) ? end : end + kSyscallBytes;
+  std::memcpy(patch.stub + HEADPOND_STUB_CALLER, &caller, sizeof caller);
+  if (site.has(Site::kDetour)) return append(encode(kJump, next, end));
+
   static constexpr uint8_t kSkipRedZone[] = {0x48, 0x8d, 0x64, 0x24, 256 - HEADPOND_RED_ZONE};
   static constexpr uint8_t kSkipJumpIfPass[] = {0xe3, kJumpBytes};
-  const bool wide = (site.flags & Site::kWideVectors) != 0 && has_xsave();
+  const bool wide = site.has(Site::kWideVectors) && has_xsave();
   const auto trampoline = wide ? headpond_hook_wide_trampoline : headpond_hook_trampoline;
   append(kSkipRedZone);
   append(encode(kCall, next, reinterpret_cast<void*>(trampoline)));
   append(kSkipJumpIfPass);
-  append(encode(kJump, next, syscall + kSyscallBytes));
-  append(encode(kJump, next, syscall));
-
-  // An unwinder looks up the byte before a return address.
-  const uint8_t* caller = (site.flags & Site::kNoUnwindInfo) != 0 ? syscall : syscall + kSyscallBytes;
-  std::memcpy(patch.stub + HEADPOND_STUB_CALLER, &caller, sizeof caller);
+  append(encode(kJump, next, end + kSyscallBytes));
+  append(encode(kJump, next, patch.resume()));
 }
 
 // The code stays executable throughout, since other threads may be running it.
@@ -186,6 +190,11 @@ void write_head(uint8_t* at, uint8_t first, uint8_t second) {
   asm volatile("movw %1, (%0)" : : "r"(at), "r"(static_cast<uint16_t>(first | second << 8)) : "memory");
 }
 
+// Not memcpy, which is part of the code that is being changed.
+void write_bytes(volatile uint8_t* to, const uint8_t* from, size_t size) {
+  for (size_t index = 0; index < size; ++index) to[index] = from[index];
+}
+
 // A thread that is blocked in the kernel, or is about to be, is safe because its `syscall` stays. One that
 // comes to a site meanwhile spins at its start, and one that is between the moved instructions is given
 // time to leave them.
@@ -199,20 +208,17 @@ void write_jumps(const Selection& selection) {
     const timespec pause{.tv_nsec = 2'000'000};
     raw_syscall(SYS_nanosleep, &pause, nullptr);
   }
-  // Nothing here calls libc, whose code is now half written.
   selection.for_each([](const Patch& patch) {
-    const bool relayed = patch.site.relay != 0;
-    volatile uint8_t* place = relayed ? patch.at(patch.site.relay) : patch.start();
-    const Jump jump = relayed ? encode(kJump, patch.at(patch.site.relay), patch.stub_entry()) : patch.jump();
-    for (size_t index = relayed ? 0 : kShortJumpBytes; index < kJumpBytes; ++index)
-      place[index] = jump[index];
+    const size_t head = patch.site.relay != 0 ? 0 : kShortJumpBytes;
+    write_bytes(patch.long_jump_place() + head, patch.long_jump().data() + head, kJumpBytes - head);
+    write_bytes(patch.resume(), patch.site.recheck.data(), patch.site.recheck_bytes);
   });
   if (threaded) synchronize_cores();
   selection.for_each([](const Patch& patch) {
     if (patch.site.relay != 0) {
       write_head(patch.start(), kShortJump, patch.site.relay - patch.site.start() - kShortJumpBytes);
     } else {
-      write_head(patch.start(), kJump, patch.jump()[1]);
+      write_head(patch.start(), kJump, patch.long_jump()[1]);
     }
   });
 }
@@ -227,7 +233,7 @@ const char* patch(std::span<const Library> libraries, std::span<const uint16_t> 
   selection.for_each([&failure](const Patch& patch) {
     if (failure != nullptr) return;
     if (const char* why = obstacle(patch)) {
-      failure = reason("cannot patch the system call at %#x in %s: %s", patch.site.syscall,
+      failure = reason("cannot patch the system call at %#x in %s: %s", patch.site.end,
                        patch.library.path, why);
     } else {
       write_stub(patch);
@@ -236,8 +242,9 @@ const char* patch(std::span<const Library> libraries, std::span<const uint16_t> 
   if (failure != nullptr) return failure;
 
   long result = protect_code(libraries, PROT_WRITE);
-  if (result == 0)
+  if (result == 0) {
     result = raw_syscall(SYS_mprotect, headpond_hook_stubs, kStubAreaBytes, PROT_READ | PROT_EXEC);
+  }
   if (result == 0) {
     headpond_hook_dispatcher = dispatcher;
     write_jumps(selection);

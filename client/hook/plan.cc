@@ -28,12 +28,12 @@ std::span<const std::byte> find_build_id(std::span<const std::byte> notes, size_
 
 bool well_formed(const Site& site) {
   if (!site.patchable()) return true;
-  if (site.moved_bytes > site.original.size() || site.moved_bytes > site.syscall) return false;
-  if (site.code_bytes > site.code.size()) return false;
+  if (site.moved_bytes > site.original.size() || site.moved_bytes > site.end) return false;
+  if (site.code_bytes > site.code.size() || site.recheck_bytes > site.recheck.size()) return false;
   if (site.displacements != 0 && std::bit_width(site.displacements) - 1 + 4 > site.code_bytes) return false;
-  if (site.relay == 0) return site.moved_bytes >= kJumpBytes;
+  if (site.relay == 0) return site.moved_bytes >= kJumpBytes + site.recheck_bytes;
   const int64_t distance = int64_t{site.relay} - int64_t{site.start()} - int64_t{kShortJumpBytes};
-  return site.moved_bytes >= kShortJumpBytes && distance >= INT8_MIN && distance <= INT8_MAX;
+  return site.moved_bytes >= kShortJumpBytes + site.recheck_bytes && distance >= INT8_MIN && distance <= INT8_MAX;
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <type_traits>
 
 namespace headpond::hook {
 
@@ -28,31 +29,37 @@ struct PlanHeader {
   uint64_t checksum;  // Of the sites.
 };
 
-// One `syscall` instruction, and the instructions before it that move to a stub to make room for a jump.
+// The instructions before one `syscall`, which move to a stub to make room for a jump to it.
 struct Site {
   enum Flag : uint8_t {
     kWideVectors = 1,   // AVX or AVX-512 registers may be live.
-    kNoUnwindInfo = 2,  // The function's unwind information ends just before the `syscall`, as clone's does.
+    kNoUnwindInfo = 2,  // The function's unwind information stops short of the `syscall`, as clone's does.
+    kDetour = 4,        // There is no `syscall`: these instructions move to make room for another site's relay.
   };
 
-  uint32_t syscall;
-  // If there is room only for a short jump: dead bytes nearby that take the long one. Otherwise 0.
+  uint32_t end;  // Of the instructions that move, and so the address of the `syscall`.
+  // If there is room only for a short jump: unused bytes nearby that take the long one. Otherwise 0.
   uint32_t relay;
-  // Bit N is set if a 32-bit displacement starts at code[N]. It is right for code that ends at `syscall`.
+  // Bit N is set if a 32-bit displacement starts at code[N]. It is right for code that ends at `end`.
   uint32_t displacements;
   int16_t number;  // kAnyNumber if it is known only at run time.
   uint8_t flags;
   uint8_t moved_bytes;  // 0 if the site cannot be patched.
   uint8_t code_bytes;
+  uint8_t recheck_bytes;
   std::array<uint8_t, kJumpBytes> relay_original;
-  std::array<uint8_t, 18> original;  // The instructions that move.
+  std::array<uint8_t, 19> original;  // The instructions that move.
   std::array<uint8_t, 24> code;      // The same, as the stub runs them.
+  // New code that ends at `end`, and runs after the stub: see add_cancellation_recheck in the planner.
+  std::array<uint8_t, 10> recheck;
 
   bool patchable() const { return moved_bytes != 0; }
-  uint32_t start() const { return syscall - moved_bytes; }
+  bool has(Flag flag) const { return (flags & flag) != 0; }
+  uint32_t start() const { return end - moved_bytes; }
 };
 
-static_assert(sizeof(PlanHeader) == 32 && sizeof(Site) == 64);
+static_assert(sizeof(PlanHeader) == 32 && sizeof(Site) == 76);
+static_assert(std::has_unique_object_representations_v<Site>, "padding would spoil the checksum");
 
 // Tells one build of a library from another: by its build id or, if it has none, by its code.
 // The segments must be readable at `base` plus their addresses.

@@ -1,5 +1,6 @@
 // The way from a stub to the dispatcher and back. It keeps what the `syscall` instruction keeps: all but
-// %rax, %rcx and %r11. docs/hook.md says why most sites need only xmm0-15 of the vector state saved.
+// %rax, %rcx and %r11. It keeps %r11 too, for Site::recheck.
+// docs/hook.md says why most sites need only xmm0-15 of the vector state saved.
 #include "client/hook/stub_layout.h"
 
 // The frame, from %rbp down: the call's registers, the flags, and the Call, which the dispatcher may change.
@@ -7,6 +8,8 @@
 #define SAVED_FLAGS (-64)
 #define CALL (-128)
 #define CALL_RESULT (CALL + 56)
+#define SAVED_R11 (-136)
+#define FRAME_BYTES 136
 
 // SSE, AVX and the three parts of AVX-512, and where the last ends in an XSAVE area. The protection-key
 // register is left out, because a dispatcher may mean to change it.
@@ -36,7 +39,7 @@
 .endm
 
 .macro save_xmm
-  sub $-CALL + 256, %rsp
+  sub $FRAME_BYTES + 256, %rsp
   and $-16, %rsp
   .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
   movaps %xmm\n, 16 * \n(%rsp)
@@ -50,7 +53,7 @@
 .endm
 
 .macro save_wide
-  sub $-CALL + XSAVE_BYTES, %rsp
+  sub $FRAME_BYTES + XSAVE_BYTES, %rsp
   and $-64, %rsp
   xor %edx, %edx
   .irp n, 0, 1, 2, 3, 4, 5, 6, 7
@@ -90,6 +93,7 @@
   seto %al
   mov %eax, SAVED_FLAGS(%rbp)
   \save_vectors
+  mov %r11, SAVED_R11(%rbp)
 
   lea CALL(%rbp), %rdi
   call *headpond_hook_dispatcher(%rip)
@@ -104,6 +108,7 @@
   add $0x7f, %al  // Overflows if %al is 1.
   sahf
   mov %r11, %rax
+  mov SAVED_R11(%rbp), %r11
   leave
   .cfi_def_cfa %rsp, 8
   .cfi_restore %rbp

@@ -12,11 +12,13 @@ namespace {
 
 void list_sites(std::span<const Site> sites) {
   for (const Site& site : sites) {
-    std::printf("%#x number=%s", site.syscall,
+    std::printf("%#x number=%s", site.end,
                 site.number == kAnyNumber ? "any" : std::to_string(site.number).c_str());
     std::printf(site.patchable() ? " moved=%d" : " unpatchable", site.moved_bytes);
     if (site.relay != 0) std::printf(" relay=%#x", site.relay);
-    std::puts((site.flags & Site::kWideVectors) != 0 ? " wide-vectors" : "");
+    if (site.has(Site::kDetour)) std::printf(" detour");
+    if (site.recheck_bytes != 0) std::printf(" recheck");
+    std::puts(site.has(Site::kWideVectors) ? " wide-vectors" : "");
   }
 }
 

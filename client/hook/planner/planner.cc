@@ -5,30 +5,21 @@
 #include <set>
 
 #include "client/hook/planner/listing.h"
+#include "client/hook/planner/number.h"
 
 namespace headpond::hook {
 namespace {
 
 using Kind = Instruction::Kind;
 
+// The addresses that a short jump can go to.
+struct Reach {
+  uint32_t first, last;
+};
+
 bool movable(const Instruction& instruction) {
   return instruction.kind == Kind::kPlain || instruction.kind == Kind::kNop ||
          instruction.kind == Kind::kBranch;
-}
-
-ZydisRegister whole(ZydisRegister part) {
-  return ZydisRegisterGetLargestEnclosing(ZYDIS_MACHINE_MODE_LONG_64, part);
-}
-
-bool writes(const Decoded& decoded, ZydisRegister wanted) {
-  // The kernel's result is not among the instruction's operands.
-  if (decoded.instruction.mnemonic == ZYDIS_MNEMONIC_SYSCALL && wanted == ZYDIS_REGISTER_RAX) return true;
-  return std::any_of(decoded.operands, decoded.operands + decoded.instruction.operand_count,
-                     [wanted](const ZydisDecodedOperand& operand) {
-                       return operand.type == ZYDIS_OPERAND_TYPE_REGISTER &&
-                              (operand.actions & ZYDIS_OPERAND_ACTION_MASK_WRITE) != 0 &&
-                              whole(operand.reg.value) == wanted;
-                     });
 }
 
 // The instructions that always run just before instruction `index`, and could run elsewhere.
@@ -40,42 +31,6 @@ std::span<const Instruction> lead_up(const Listing& listing, size_t index) {
     --first;
   }
   return all.subspan(first, index - first);
-}
-
-// Follows %rax back along every path, and returns the constant that they all start from.
-int16_t find_number(const Listing& listing, const Instruction& syscall) {
-  using Question = std::pair<const Instruction*, ZydisRegister>;  // What does it hold before this runs?
-  std::vector<Question> open = {{&syscall, ZYDIS_REGISTER_RAX}};
-  std::set<Question> asked;
-  std::set<uint64_t> constants;
-  while (!open.empty()) {
-    const auto [instruction, holder] = open.back();
-    open.pop_back();
-    if (!asked.emplace(instruction, holder).second) continue;
-    const auto predecessors = listing.predecessors(*instruction);
-    if (!predecessors) return kAnyNumber;
-    for (const Instruction* previous : *predecessors) {
-      const Decoded decoded = listing.decode(*previous);
-      const ZydisMnemonic mnemonic = decoded.instruction.mnemonic;
-      const ZydisDecodedOperand& to = decoded.operands[0];
-      const ZydisDecodedOperand& from = decoded.operands[1];
-      const bool from_register = from.type == ZYDIS_OPERAND_TYPE_REGISTER;
-      if (!writes(decoded, holder)) {
-        open.emplace_back(previous, holder);
-      } else if (to.size >= 32 && mnemonic == ZYDIS_MNEMONIC_MOV && from_register) {
-        open.emplace_back(previous, whole(from.reg.value));
-      } else if (to.size >= 32 && mnemonic == ZYDIS_MNEMONIC_MOV &&
-                 from.type == ZYDIS_OPERAND_TYPE_IMMEDIATE) {
-        constants.insert(from.imm.value.u);
-      } else if (to.size >= 32 && mnemonic == ZYDIS_MNEMONIC_XOR && from_register &&
-                 from.reg.value == to.reg.value) {
-        constants.insert(0);
-      } else {
-        return kAnyNumber;
-      }
-    }
-  }
-  return constants.size() == 1 && *constants.begin() <= INT16_MAX ? *constants.begin() : kAnyNumber;
 }
 
 // The shortest end of `before` that is `bytes` long or more. Empty if there is none.
@@ -105,14 +60,15 @@ bool move_instructions(const Image& image, std::span<const Instruction> moved, S
     } else {
       code.insert(code.end(), bytes, bytes + instruction.length);
     }
-    if (instruction.displacement_offset != 0)
+    if (instruction.displacement_offset != 0) {
       displacements.push_back({offset, code.size(), instruction.reference});
+    }
   }
-  const size_t moved_bytes = site.syscall - moved.front().address;
+  const size_t moved_bytes = site.end - moved.front().address;
   if (moved_bytes > site.original.size() || code.size() > site.code.size()) return false;
 
   for (const auto& [offset, instruction_end, reference] : displacements) {
-    const uint32_t value = reference - (site.syscall - code.size() + instruction_end);
+    const uint32_t value = reference - (site.end - code.size() + instruction_end);
     std::memcpy(&code[offset], &value, sizeof value);
     site.displacements |= 1U << offset;
   }
@@ -123,51 +79,142 @@ bool move_instructions(const Image& image, std::span<const Instruction> moved, S
   return true;
 }
 
-// Places for a long jump, in padding that nothing runs.
-std::set<uint32_t> find_relays(const Listing& listing) {
-  std::set<uint32_t> relays;
-  uint32_t unused = 0;  // Where the rest of the current run of dead padding starts, or 0.
-  for (const Instruction& instruction : listing.instructions()) {
-    if (instruction.kind != Kind::kNop || listing.has_target(instruction.address, instruction.end())) {
-      unused = instruction.kind == Kind::kEnd ? instruction.end() : 0;
-      continue;
-    }
-    for (; unused != 0 && unused + kJumpBytes <= instruction.end(); unused += kJumpBytes)
-      relays.insert(unused);
+// From 2.41 glibc tests whether the thread is cancelled, and its signal handler cancels a thread that it
+// finds between that test and the `syscall`. A signal that finds the thread in our code would be lost, and
+// the thread could block for ever. So the test runs again, in place, on the way back from the stub.
+bool add_cancellation_recheck(const Listing& listing, std::span<const Instruction> before, Site& site) {
+  const auto bytes = [&](const Instruction& instruction) { return &listing.image().memory[instruction.address]; };
+  for (; before.size() > 3; before = before.subspan(1)) {
+    const Instruction& branch = before[1];
+    // testb $mask, (%rdi); jne cancel; mov %rdi, %r11
+    if (before[0].length != 3 || std::memcmp(bytes(before[0]), "\xf6\x07", 2) != 0) continue;
+    if (listing.decode(branch).instruction.mnemonic != ZYDIS_MNEMONIC_JNZ) continue;
+    if (before[2].length != 3 || std::memcmp(bytes(before[2]), "\x49\x89\xfb", 3) != 0) continue;
+    const auto rest = before.subspan(3);
+    const auto spoils = [&](const Instruction& next) {
+      const Decoded decoded = listing.decode(next);
+      return writes(decoded, ZYDIS_REGISTER_R11) || writes(decoded, ZYDIS_REGISTER_RSP);
+    };
+    if (std::ranges::any_of(rest, spoils)) return false;
+    if (!move_instructions(listing.image(), take_last(rest, kJumpBytes + site.recheck.size()), site)) return false;
+    site.recheck = {0x41, 0xf6, 0x03, bytes(before[0])[2], 0x0f, 0x85};  // testb $mask, (%r11); jne cancel
+    const uint32_t distance = branch.reference - site.end;
+    std::memcpy(&site.recheck[6], &distance, sizeof distance);
+    site.recheck_bytes = site.recheck.size();
+    return true;
   }
-  return relays;
+  return false;
 }
 
-void move_through_relay(const Image& image, std::span<const Instruction> moved, std::set<uint32_t>& relays,
-                        Site& site) {
-  if (moved.empty()) return;
-  const int64_t origin = moved.front().address + kShortJumpBytes;
-  const auto relay = relays.lower_bound(std::max<int64_t>(origin + INT8_MIN, 0));
-  if (relay == relays.end() || *relay > origin + INT8_MAX || !move_instructions(image, moved, site)) return;
-  site.relay = *relay;
-  std::copy_n(&image.memory[site.relay], kJumpBytes, site.relay_original.begin());
-  relays.erase(relay);
-}
+class Planner {
+ public:
+  explicit Planner(const Image& image) : listing_(image), taken_(image.memory.size()) {}
+
+  std::vector<Site> plan() && {
+    std::vector<size_t> cramped;
+    for (size_t index = 0; index < listing_.instructions().size(); ++index) {
+      if (listing_.instructions()[index].kind != Kind::kSyscall) continue;
+      Site site = describe(index);
+      const auto before = room_before(index);
+      if (add_cancellation_recheck(listing_, before, site) ||
+          move_instructions(listing_.image(), take_last(before, kJumpBytes), site)) {
+        add(site);
+      } else {
+        cramped.push_back(index);
+        // No detour may take these first.
+        if (const auto moved = take_last(before, kShortJumpBytes); !moved.empty()) take(moved.front().address, site.end);
+      }
+    }
+    find_padding();
+    for (const size_t index : cramped) plan_with_relay(index);
+    std::ranges::sort(sites_, {}, &Site::end);
+    return std::move(sites_);
+  }
+
+ private:
+  Site describe(size_t index) const {
+    const Instruction& syscall = listing_.instructions()[index];
+    Site site{.end = syscall.address, .number = find_number(listing_, syscall)};
+    if (listing_.has_wide_vectors(syscall.function)) site.flags |= Site::kWideVectors;
+    if (syscall.address >= listing_.image().functions[syscall.function].end) site.flags |= Site::kNoUnwindInfo;
+    return site;
+  }
+
+  // A `syscall` with a prefix is not the two bytes that a stub expects.
+  std::span<const Instruction> room_before(size_t index) const {
+    if (listing_.instructions()[index].length != kSyscallBytes) return {};
+    return lead_up(listing_, index);
+  }
+
+  void take(uint32_t start, uint32_t end) { std::fill(taken_.begin() + start, taken_.begin() + end, true); }
+
+  bool is_free(uint32_t start, uint32_t end) const {
+    return std::find(taken_.begin() + start, taken_.begin() + end, true) == taken_.begin() + end;
+  }
+
+  void add(const Site& site) {
+    take(site.start(), site.end);
+    sites_.push_back(site);
+  }
+
+  void find_padding() {
+    uint32_t unused = 0;  // Where the rest of the current run of dead padding starts, or 0.
+    for (const Instruction& instruction : listing_.instructions()) {
+      if (instruction.kind != Kind::kNop || listing_.has_target(instruction.address, instruction.end())) {
+        unused = instruction.kind == Kind::kEnd ? instruction.end() : 0;
+        continue;
+      }
+      for (; unused != 0 && unused + kJumpBytes <= instruction.end(); unused += kJumpBytes) {
+        padding_.insert(unused);
+        take(unused, unused + kJumpBytes);
+      }
+    }
+  }
+
+  void plan_with_relay(size_t index) {
+    const Site unpatchable = describe(index);
+    Site site = unpatchable;
+    if (move_instructions(listing_.image(), take_last(room_before(index), kShortJumpBytes), site)) {
+      const int64_t origin = site.start() + kShortJumpBytes;
+      const Reach reach{static_cast<uint32_t>(std::max<int64_t>(origin + INT8_MIN, 0)),
+                        static_cast<uint32_t>(origin + INT8_MAX)};
+      site.relay = take_padding(reach);
+      if (site.relay == 0) site.relay = add_detour(reach, site.number);
+      std::copy_n(&listing_.image().memory[site.relay], kJumpBytes, site.relay_original.begin());
+    }
+    add(site.relay != 0 ? site : unpatchable);
+  }
+
+  uint32_t take_padding(Reach reach) {
+    const auto found = padding_.lower_bound(reach.first);
+    return found != padding_.end() && *found <= reach.last ? padding_.extract(found).value() : 0;
+  }
+
+  // Moves other instructions away, enough for two jumps: their own, and the relay, whose address is returned.
+  uint32_t add_detour(Reach reach, int16_t number) {
+    const auto all = listing_.instructions();
+    for (size_t index = std::ranges::lower_bound(all, reach.first, {}, &Instruction::address) - all.begin();
+         index < all.size() && all[index].address <= reach.last; ++index) {
+      const auto moved = take_last(lead_up(listing_, index), 2 * kJumpBytes);
+      // Those that move the stack would mislead an unwinder, which sees the whole detour as one place.
+      const auto moves_stack = [this](const Instruction& one) { return writes(listing_.decode(one), ZYDIS_REGISTER_RSP); };
+      Site detour{.end = all[index].address, .number = number, .flags = Site::kDetour};
+      if (std::ranges::any_of(moved, moves_stack) || !move_instructions(listing_.image(), moved, detour)) continue;
+      if (detour.start() + kJumpBytes < reach.first || !is_free(detour.start(), detour.end)) continue;
+      add(detour);
+      return detour.start() + kJumpBytes;
+    }
+    return 0;
+  }
+
+  const Listing listing_;
+  std::vector<bool> taken_;     // By address: a patch writes here, or may.
+  std::set<uint32_t> padding_;  // Places for a relay that nothing runs.
+  std::vector<Site> sites_;
+};
 
 }  // namespace
 
-std::vector<Site> plan_image(const Image& image) {
-  const Listing listing(image);
-  std::set<uint32_t> relays = find_relays(listing);
-  std::vector<Site> sites;
-  for (size_t index = 0; index < listing.instructions().size(); ++index) {
-    const Instruction& syscall = listing.instructions()[index];
-    if (syscall.kind != Kind::kSyscall) continue;
-    const auto before = lead_up(listing, index);
-    Site site{.syscall = syscall.address, .number = find_number(listing, syscall)};
-    if (listing.has_wide_vectors(syscall.function)) site.flags |= Site::kWideVectors;
-    if (syscall.address >= image.functions[syscall.function].end) site.flags |= Site::kNoUnwindInfo;
-    if (syscall.length == kSyscallBytes && !move_instructions(image, take_last(before, kJumpBytes), site)) {
-      move_through_relay(image, take_last(before, kShortJumpBytes), relays, site);
-    }
-    sites.push_back(site);
-  }
-  return sites;
-}
+std::vector<Site> plan_image(const Image& image) { return Planner(image).plan(); }
 
 }  // namespace headpond::hook

@@ -1,6 +1,4 @@
 // A preload that hooks every call, and leaves the verdicts to the test program. See testing/probe.h.
-#include <sys/syscall.h>
-
 #include <cstdlib>
 #include <numeric>
 
@@ -23,7 +21,6 @@ const char* hook_test_install(std::span<const uint16_t> numbers) {
 const char* hook_test_install_all() {
   std::array<uint16_t, 512> numbers;
   std::iota(numbers.begin(), numbers.end(), 0);
-  numbers[SYS_exit] = SYS_exit_group;  // Threads end in a tight loop, which may have no room for a jump.
   return hook_test_install(numbers);
 }
 
