@@ -47,10 +47,29 @@ target_compile_definitions(headpond_hook PRIVATE
 # Before glibc 2.34 this also loads libpthread early enough to be patched.
 target_link_libraries(headpond_hook PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
-if(HEADPOND_TESTS)
-  add_library(hook_test_preload SHARED testing/preload.cc)
-  target_link_libraries(hook_test_preload PRIVATE headpond_hook)
-  target_compile_options(hook_test_preload PRIVATE ${guest_options})
-  target_link_options(hook_test_preload PRIVATE LINKER:--as-needed,-z,defs,-z,now)
-  set_target_properties(hook_test_preload PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test-bin)
+headpond_test(hook_planner_test SOURCES planner/planner_test.cc LIBRARIES headpond_planner)
+
+if(NOT HEADPOND_TESTS OR HEADPOND_SANITIZE)
+  return()
 endif()
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test-bin)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test-bin)
+
+add_library(hook_test_sites SHARED testing/sites.S)
+set_target_properties(hook_test_sites PROPERTIES LINKER_LANGUAGE C)
+add_library(hook_test_patcher SHARED testing/patcher.cc)
+target_link_libraries(hook_test_patcher PRIVATE headpond_hook)
+headpond_test(hook_patch_test SOURCES patch_test.cc LIBRARIES headpond_planner hook_test_patcher hook_test_sites)
+
+# For tests/test_hook.py. The second preload has no built-in plan, so to it every libc is new.
+# The two share a soname, so that the second, when preloaded, is taken for the first.
+add_library(hook_test_preload SHARED testing/preload.cc)
+add_library(hook_test_unplanned SHARED testing/preload.cc testing/no_plan.S)
+foreach(preload hook_test_preload hook_test_unplanned)
+  target_link_libraries(${preload} PRIVATE headpond_hook)
+  target_compile_options(${preload} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${guest_options}>")
+  target_link_options(${preload} PRIVATE LINKER:--as-needed,-z,defs,-z,now,-soname,libhook_test_preload.so)
+  set_target_properties(${preload} PROPERTIES NO_SONAME ON)
+endforeach()
+add_executable(hook_probe testing/probe.cc)
+target_link_libraries(hook_probe PRIVATE hook_test_preload Threads::Threads)

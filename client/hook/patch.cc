@@ -143,7 +143,8 @@ void write_stub(const Patch& patch) {
   }
 
   // An unwinder looks up the byte before a return address.
-  const uint8_t* caller = site.has(Site::kNoUnwindInfo) || site.has(Site::kDetour) ? end : end + kSyscallBytes;
+  const uint8_t* caller =
+      site.has(Site::kNoUnwindInfo) || site.has(Site::kDetour) ? end : end + kSyscallBytes;
   std::memcpy(patch.stub + HEADPOND_STUB_CALLER, &caller, sizeof caller);
   if (site.has(Site::kDetour)) return append(encode(kJump, next, end));
 
@@ -223,23 +224,27 @@ void write_jumps(const Selection& selection) {
   });
 }
 
+const char* write_stubs(const Selection& selection) {
+  const char* failure = nullptr;
+  selection.for_each([&failure](const Patch& patch) {
+    if (failure != nullptr) return;
+    if (const char* why = obstacle(patch)) {
+      failure =
+          reason("cannot patch the system call at %#x in %s: %s", patch.site.end, patch.library.path, why);
+    } else {
+      write_stub(patch);
+    }
+  });
+  return failure;
+}
+
 }  // namespace
 
 const char* patch(std::span<const Library> libraries, std::span<const uint16_t> numbers,
                   Dispatcher dispatcher) {
   if (headpond_hook_dispatcher != nullptr) return "the hook is already installed";
   const Selection selection(libraries, numbers);
-  const char* failure = nullptr;
-  selection.for_each([&failure](const Patch& patch) {
-    if (failure != nullptr) return;
-    if (const char* why = obstacle(patch)) {
-      failure = reason("cannot patch the system call at %#x in %s: %s", patch.site.end,
-                       patch.library.path, why);
-    } else {
-      write_stub(patch);
-    }
-  });
-  if (failure != nullptr) return failure;
+  if (const char* failure = write_stubs(selection)) return failure;
 
   long result = protect_code(libraries, PROT_WRITE);
   if (result == 0) {
@@ -252,8 +257,7 @@ const char* patch(std::span<const Library> libraries, std::span<const uint16_t> 
   protect_code(libraries, 0);
   if (result == 0) return nullptr;
   return reason(
-      "cannot change libc's code: %s; a security policy may forbid memory that is both writable "
-      "and executable",
+      "cannot change libc's code: %s; a security policy may forbid code that is written at run time",
       error_text(result));
 }
 

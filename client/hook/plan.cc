@@ -33,7 +33,8 @@ bool well_formed(const Site& site) {
   if (site.displacements != 0 && std::bit_width(site.displacements) - 1 + 4 > site.code_bytes) return false;
   if (site.relay == 0) return site.moved_bytes >= kJumpBytes + site.recheck_bytes;
   const int64_t distance = int64_t{site.relay} - int64_t{site.start()} - int64_t{kShortJumpBytes};
-  return site.moved_bytes >= kShortJumpBytes + site.recheck_bytes && distance >= INT8_MIN && distance <= INT8_MAX;
+  return site.moved_bytes >= kShortJumpBytes + site.recheck_bytes && distance >= INT8_MIN &&
+         distance <= INT8_MAX;
 }
 
 }  // namespace

@@ -34,7 +34,7 @@ struct Site {
   enum Flag : uint8_t {
     kWideVectors = 1,   // AVX or AVX-512 registers may be live.
     kNoUnwindInfo = 2,  // The function's unwind information stops short of the `syscall`, as clone's does.
-    kDetour = 4,        // There is no `syscall`: these instructions move to make room for another site's relay.
+    kDetour = 4,  // There is no `syscall`: these instructions move to make room for another site's relay.
   };
 
   uint32_t end;  // Of the instructions that move, and so the address of the `syscall`.

@@ -83,7 +83,9 @@ bool move_instructions(const Image& image, std::span<const Instruction> moved, S
 // finds between that test and the `syscall`. A signal that finds the thread in our code would be lost, and
 // the thread could block for ever. So the test runs again, in place, on the way back from the stub.
 bool add_cancellation_recheck(const Listing& listing, std::span<const Instruction> before, Site& site) {
-  const auto bytes = [&](const Instruction& instruction) { return &listing.image().memory[instruction.address]; };
+  const auto bytes = [&](const Instruction& instruction) {
+    return &listing.image().memory[instruction.address];
+  };
   for (; before.size() > 3; before = before.subspan(1)) {
     const Instruction& branch = before[1];
     // testb $mask, (%rdi); jne cancel; mov %rdi, %r11
@@ -96,7 +98,8 @@ bool add_cancellation_recheck(const Listing& listing, std::span<const Instructio
       return writes(decoded, ZYDIS_REGISTER_R11) || writes(decoded, ZYDIS_REGISTER_RSP);
     };
     if (std::ranges::any_of(rest, spoils)) return false;
-    if (!move_instructions(listing.image(), take_last(rest, kJumpBytes + site.recheck.size()), site)) return false;
+    if (!move_instructions(listing.image(), take_last(rest, kJumpBytes + site.recheck.size()), site))
+      return false;
     site.recheck = {0x41, 0xf6, 0x03, bytes(before[0])[2], 0x0f, 0x85};  // testb $mask, (%r11); jne cancel
     const uint32_t distance = branch.reference - site.end;
     std::memcpy(&site.recheck[6], &distance, sizeof distance);
@@ -122,7 +125,8 @@ class Planner {
       } else {
         cramped.push_back(index);
         // No detour may take these first.
-        if (const auto moved = take_last(before, kShortJumpBytes); !moved.empty()) take(moved.front().address, site.end);
+        if (const auto moved = take_last(before, kShortJumpBytes); !moved.empty())
+          take(moved.front().address, site.end);
       }
     }
     find_padding();
@@ -136,7 +140,8 @@ class Planner {
     const Instruction& syscall = listing_.instructions()[index];
     Site site{.end = syscall.address, .number = find_number(listing_, syscall)};
     if (listing_.has_wide_vectors(syscall.function)) site.flags |= Site::kWideVectors;
-    if (syscall.address >= listing_.image().functions[syscall.function].end) site.flags |= Site::kNoUnwindInfo;
+    if (syscall.address >= listing_.image().functions[syscall.function].end)
+      site.flags |= Site::kNoUnwindInfo;
     return site;
   }
 
@@ -197,9 +202,12 @@ class Planner {
          index < all.size() && all[index].address <= reach.last; ++index) {
       const auto moved = take_last(lead_up(listing_, index), 2 * kJumpBytes);
       // Those that move the stack would mislead an unwinder, which sees the whole detour as one place.
-      const auto moves_stack = [this](const Instruction& one) { return writes(listing_.decode(one), ZYDIS_REGISTER_RSP); };
+      const auto moves_stack = [this](const Instruction& one) {
+        return writes(listing_.decode(one), ZYDIS_REGISTER_RSP);
+      };
       Site detour{.end = all[index].address, .number = number, .flags = Site::kDetour};
-      if (std::ranges::any_of(moved, moves_stack) || !move_instructions(listing_.image(), moved, detour)) continue;
+      if (std::ranges::any_of(moved, moves_stack) || !move_instructions(listing_.image(), moved, detour))
+        continue;
       if (detour.start() + kJumpBytes < reach.first || !is_free(detour.start(), detour.end)) continue;
       add(detour);
       return detour.start() + kJumpBytes;

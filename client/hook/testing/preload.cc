@@ -9,7 +9,7 @@ using headpond::hook::Call;
 using headpond::hook::Verdict;
 
 headpond::hook::Dispatcher hook_test_dispatcher;
-const char* hook_test_failure = "install() has not run";
+const char* hook_test_failure;
 
 const char* hook_test_install(std::span<const uint16_t> numbers) {
   const auto dispatch = [](Call& call) {
