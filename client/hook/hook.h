@@ -1,4 +1,4 @@
-// Sends the system calls that the loaded libc makes to one function.
+// Sends the system calls that the loaded libc makes to one function. docs/hook.md says what it does not see.
 #pragma once
 
 #include <array>
@@ -9,9 +9,9 @@ namespace headpond::hook {
 
 // One system call, as libc was about to make it.
 struct Call {
-  long number;
-  std::array<long, 6> args;
-  long result;  // As the kernel's: a negative errno on failure.
+  long number;               // Through syscall() it can be any int.
+  std::array<long, 6> args;  // Whole registers: the upper half of an `int` is undefined.
+  long result;               // As the kernel's: a negative errno on failure.
 };
 
 enum class Verdict : uint8_t {
@@ -22,15 +22,15 @@ enum class Verdict : uint8_t {
   kDone,
 };
 
-// Runs on the caller's stack, below its red zone. May use any register, and may itself make raw system
-// calls, fork among them. A libc function that it calls is hooked like any other caller. It must leave
-// errno alone. Unwinding from inside it (thread cancellation, a debugger) reaches libc's frames.
+// Runs on the caller's stack, below its red zone. May use any general or vector register, and may itself make
+// raw system calls, fork among them. A libc function that it calls is hooked like any other caller. It must
+// leave errno alone. Unwinding from inside it (thread cancellation, a debugger) reaches libc's frames.
 using Dispatcher = Verdict (*)(Call&);
 
 // Patches every site that can make one of `numbers`, syscall() included. A site whose number is known
-// only at run time also brings other calls to the dispatcher. Call once, from a constructor.
-// `cache_directory`, which may be null, keeps the patch plan of a libc for later processes.
-// Returns null, or why nothing was patched, as text for the user.
+// only at run time also brings other calls to the dispatcher. Call once, from a shared library's constructor.
+// `cache_directory`, which may be null and is not created, keeps the patch plan of a libc for later
+// processes. Returns null, or why nothing was patched, as text for the user.
 const char* install(Dispatcher dispatcher, std::span<const uint16_t> numbers, const char* cache_directory);
 
 }  // namespace headpond::hook

@@ -75,16 +75,15 @@ const char* PlanSource::load(Library& library, const char* cache_directory) {
   return nullptr;
 }
 
-// Takes a copy: a mapping could change after it has been checked.
+// A cached plan is only ever replaced by rename, so the mapping stays as it was checked.
 std::span<const Site> PlanSource::read(int descriptor, uint64_t identity) {
   release();
   struct stat status {};
   if (raw_syscall(SYS_fstat, descriptor, &status) != 0 || status.st_size > kMaxPlanBytes) return {};
-  const long address = raw_syscall(SYS_mmap, nullptr, status.st_size, PROT_READ | PROT_WRITE,
-                                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+  const long address =
+      raw_syscall(SYS_mmap, nullptr, status.st_size, PROT_READ, MAP_PRIVATE | MAP_POPULATE, descriptor, 0);
   if (failed(address)) return {};
-  memory_ = {reinterpret_cast<std::byte*>(address), static_cast<size_t>(status.st_size)};
-  if (raw_syscall(SYS_pread64, descriptor, address, status.st_size, 0) != status.st_size) return {};
+  memory_ = {reinterpret_cast<const std::byte*>(address), static_cast<size_t>(status.st_size)};
   return plan_sites(memory_, identity);
 }
 

@@ -22,7 +22,7 @@ class PlanSource {
   std::span<const Site> read(int descriptor, uint64_t identity);
   void release();
 
-  std::span<std::byte> memory_;
+  std::span<const std::byte> memory_;
 };
 
 }  // namespace headpond::hook
