@@ -118,7 +118,11 @@ def test_missing_planner_is_reported(unplanned):
 
 @pytest.mark.parametrize(
     ("script", "message"),
-    [("echo out of luck >&2; exit 1", "out of luck"), ("kill -9 $$", "status 0x9"), ("echo x", "does not fit")],
+    [
+        ("echo out of luck >&2; exit 1", "out of luck"),
+        ("kill -9 $$", "status 0x9"),
+        ("echo x", "does not fit"),
+    ],
     ids=["fails", "is-killed", "writes-nonsense"],
 )
 def test_failing_planner_is_reported(unplanned, script, message):
