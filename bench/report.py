@@ -86,7 +86,7 @@ def table(lines: list[list[str]]) -> str:
 
 
 def speed_table(samples: Samples, processes: int, layout: str) -> str:
-    targets = [target for target in TARGETS if any(case.target == target for case in samples)]
+    targets = [name for name in TARGETS if any(c.target == name and c.row in SPEED_ROWS for c in samples)]
     pairs = [
         (ours, other) for other in targets for ours in targets if ours in BUFFERS and other not in BUFFERS
     ]

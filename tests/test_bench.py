@@ -1,0 +1,100 @@
+"""The benchmark measures what it says. How fast anything is, is not tested here."""
+
+import json
+import re
+import sys
+from collections import Counter, defaultdict
+
+import pytest
+
+import support
+
+FILES = 20_000
+DATA_MIB = 32
+WORK = ["--files", FILES, "--data-mib", DATA_MIB]
+MEMORY_CALLS = {"fallocate", "madvise", "mmap"}
+
+FLIPS_A_BYTE = """
+#include <sys/syscall.h>
+#include <unistd.h>
+ssize_t pread(int fd, void* data, size_t size, off_t at) {
+  ssize_t got = syscall(SYS_pread64, fd, data, size, at);
+  if (got > 1000 && at == 1 << 20) ((char*)data)[1000] ^= 1;
+  return got;
+}
+"""
+
+
+def calls_while_timed(trace):
+    """{row: Counter of system calls}. The benchmark bears a row's name for just as long as it times it."""
+    calls, row = defaultdict(Counter), "posix-bench"
+    for line in trace.read_text().splitlines():
+        if renamed := re.match(r'prctl\(PR_SET_NAME, "(.*)"', line):
+            row = renamed[1]
+            calls[row].clear()
+        elif call := re.match(r"(\w+)\(", line):
+            calls[row][call[1]] += 1
+    del calls["posix-bench"]
+    return calls
+
+
+def operations(output):
+    return {result["row"]: result["operations"] for result in map(json.loads, output.splitlines())}
+
+
+def test_steady_state_makes_no_system_call_per_operation(in_buffer, tmp_path):
+    command = ["strace", "-o", tmp_path / "trace", support.built("bin/posix-bench"), *WORK]
+    counts = operations(in_buffer(*command, options=["--prefault"]).stdout)
+    calls = calls_while_timed(tmp_path / "trace")
+    assert len(counts) == 10
+    assert calls.keys() == counts.keys()
+    for row, count in counts.items():
+        # A process maps the pool as it first reaches each 2 MiB: that cost goes with bytes, not with calls.
+        mapping = sum(calls[row][name] for name in MEMORY_CALLS)
+        assert mapping <= DATA_MIB + 8, (row, calls[row])
+        assert calls[row].total() - mapping <= 8 + count // 1000, (row, calls[row])
+
+
+def test_the_trace_shows_each_operation_on_tmpfs(tmpfs_dir, tmp_path):
+    command = [support.built("bin/posix-bench"), "--files", 100, "--data-mib", 1, tmpfs_dir]
+    counts = operations(support.execute("strace", "-o", tmp_path / "trace", *command).stdout)
+    calls = calls_while_timed(tmp_path / "trace")
+    assert len(counts) == 10
+    for row, count in counts.items():
+        del calls[row]["clock_gettime"]  # A system call on machines whose clock the vDSO cannot read.
+        assert calls[row].total() == count * (2 if row in ("create", "open") else 1)
+
+
+@pytest.mark.parametrize("row", ["append-128", "append-4k", "append-1m", "read-4k"])
+@pytest.mark.parametrize("team", [[], ["--processes", 2, "--shared"]], ids=["alone", "shared"])
+def test_one_wrong_bit_fails_the_benchmark(row, team, compile_program, tmpfs_dir):
+    library = compile_program(FLIPS_A_BYTE, "-shared", "-fPIC")
+    command = [support.built("bin/posix-bench"), "--rows", row, "--data-mib", 16, *team, tmpfs_dir]
+    assert "wrong bytes" in support.execute(*command, env={"LD_PRELOAD": library}, status=1).stderr
+
+
+def drive(*options, status=0):
+    command = [sys.executable, support.ROOT / "bench/run", *options]
+    return support.execute(*command, env={"HEADPOND_BUILD": support.BUILD}, status=status)
+
+
+def test_driver_reports_every_row_and_goal(fuse_options, tmpfs_dir, tmp_path):
+    options = ["--files", 200, "--data-mib", 2, "--repeats", 1, "--processes", "1,2", "--layouts", "shared"]
+    options += ["--targets", "prefault,tmpfs", "--run-mib", "64,256", "--tmpfs", tmpfs_dir]
+    tables = drive(*options, "--json", tmp_path / "out.json", "--", *fuse_options).stdout
+    report = json.loads((tmp_path / "out.json").read_text())
+
+    medians = {(r["row"], r["target"], r["processes"]): r["median_ns"] for r in report["results"]}
+    goals = {goal["row"]: goal for goal in report["goals"]}
+    assert len(goals) == 15
+    assert goals["stat"]["value"] == medians["stat", "tmpfs", 1] / medians["stat", "prefault", 1]
+    assert goals["stat"]["met"] == (goals["stat"]["value"] >= 8)
+    assert goals["scaling"]["value"] == medians["create", "prefault", 1] / medians["create", "prefault", 2]
+    assert goals["spawn"]["value"] == medians["spawn", "prefault", 1] - medians["spawn", "tmpfs", 1]
+    assert tables.count("| random read 4 KiB") == 3
+    assert "unlike this run" in tables
+    assert not list(tmpfs_dir.iterdir())
+
+
+def test_driver_refuses_a_disk_that_is_tmpfs(tmpfs_dir):
+    assert "name another directory with --disk" in drive("--disk", tmpfs_dir, status=1).stderr
