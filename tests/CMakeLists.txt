@@ -1,0 +1,2 @@
+add_subdirectory(differential)
+add_subdirectory(kill)

@@ -104,3 +104,40 @@ def compile_program(tmp_path_factory):
         return programs[source, flags]
 
     return compile_once
+
+
+@pytest.fixture
+def unprivileged(runtime_dir):
+    """Runs a built program as an ordinary user: unprivileged("bin/headpond", "list").
+
+    Root becomes nobody, who may be unable to read the build tree: unprivileged.copy(relative) gives a
+    readable copy of one of its files. unprivileged.own(path) hands a directory over to the user.
+    """
+    nobody = 65534
+    is_root = os.geteuid() == 0
+    become = ["setpriv", f"--reuid={nobody}", f"--regid={nobody}", "--clear-groups"] if is_root else []
+
+    def copy(relative):
+        target = home / relative
+        if not target.exists():
+            target.parent.mkdir(exist_ok=True)
+            shutil.copy(support.built(relative), target)
+            target.parent.chmod(0o755)
+            target.chmod(0o755)
+        return target
+
+    def own(path):
+        if is_root:
+            os.chown(path, nobody, nobody)
+        return path
+
+    def run(program, *arguments, env=None, cwd=None, **keywords):
+        env = {"HOME": home} | (env or {})
+        return support.execute(*become, copy(program), *arguments, env=env, cwd=cwd or home, **keywords)
+
+    with tempfile.TemporaryDirectory(prefix="headpond-user-", dir="/tmp") as directory:
+        home = own(Path(directory))
+        own(runtime_dir)
+        copy("lib/libheadpond.so")
+        run.copy, run.own = copy, own
+        yield run

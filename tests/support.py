@@ -109,3 +109,10 @@ def remove_leftovers(runtime_dir, tmp_path):
     for point in mounts_under(runtime_dir, tmp_path):
         unmount = ["umount", "--lazy"] if os.geteuid() == 0 else ["fusermount3", "-uz"]
         subprocess.run([*unmount, point], check=False)
+
+
+# A shell command that describes the tree under the working directory, in terms that no file system changes.
+DESCRIBE_TREE = r"""
+find . -mindepth 1 \( -type d -printf '%p/ %m\n' -o -printf '%p %y %m %n %s %l\n' \) | LC_ALL=C sort
+find . -type f -exec cksum {} + | LC_ALL=C sort
+"""
