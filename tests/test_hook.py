@@ -1,5 +1,6 @@
 """The hook on the machine's own libc, through the programs in client/hook/testing/."""
 
+import ctypes.util
 import os
 import platform
 import shutil
@@ -60,6 +61,19 @@ def unplanned(tmp_path):
 )
 def test_under_the_hook(scenario):
     probe(scenario)
+
+
+@pytest.mark.parametrize("scenario", ["earlier_memory_hook_keeps_working", "earlier_file_hook_is_reported"])
+def test_beside_another_hook(scenario):
+    probe(scenario, HOOK_TEST_DEFER=1)
+
+
+def test_hook_installs_after_ucx_has_patched_libc():
+    ucx = ctypes.util.find_library("ucs")
+    if not ucx:
+        pytest.skip("UCX is not installed")
+    # Of two preloads, the second starts first.
+    probe(LD_PRELOAD=f"{support.built('test-bin/libhook_test_preload.so')} {ucx}")
 
 
 def test_hook_needs_no_library_but_glibc():

@@ -65,12 +65,43 @@ struct Patch {
   Jump long_jump() const { return encode(kJump, long_jump_place(), stub_entry()); }
 };
 
+bool is_code(const Elf64_Phdr& segment) { return segment.p_type == PT_LOAD && (segment.p_flags & PF_X) != 0; }
+
+bool in_code(const Patch& patch, uint32_t address, size_t size) {
+  return std::ranges::any_of(patch.library.segments, [&](const Elf64_Phdr& segment) {
+    return is_code(segment) && address >= segment.p_vaddr &&
+           address + size <= segment.p_vaddr + segment.p_memsz;
+  });
+}
+
+bool holds(const Patch& patch, uint32_t address, const uint8_t* bytes, size_t size) {
+  return in_code(patch, address, size) && std::memcmp(patch.at(address), bytes, size) == 0;
+}
+
+// To keep their caches of registered memory right, UCX and Open MPI overwrite the start of
+// libc's memory functions with a jump, and UCX does so before our constructor runs. Such a site no longer
+// runs. The call comes to us all the same, because they make it with syscall().
+bool taken_by_memory_hook(const Patch& patch) {
+  static constexpr int16_t kMemoryCalls[] = {SYS_mmap, SYS_munmap, SYS_mremap, SYS_madvise,
+                                             SYS_brk,  SYS_shmat,  SYS_shmdt};
+  constexpr uint8_t kBreakpoint = 0xcc;
+  const Site& site = patch.site;
+  if (std::ranges::count(kMemoryCalls, site.number) == 0 || site.has(Site::kDetour)) return false;
+  if (!site.patchable() || !in_code(patch, site.start(), site.moved_bytes)) return false;
+  return !std::equal(patch.start(), patch.at(site.end), site.original.begin(),
+                     [](uint8_t now, uint8_t original) { return now == original || now == kBreakpoint; });
+}
+
 // The sites that must be patched.
 class Selection {
  public:
   Selection(std::span<const Library> libraries, std::span<const uint16_t> numbers) : libraries_(libraries) {
     for (const uint16_t number : numbers) wanted_[number % wanted_.size()] = true;
     wanted_[SYS_rt_sigreturn] = false;  // Unwinders know the signal return code by its bytes.
+    for_each([this](const Patch& patch) {
+      if (index_of(patch.stub) < left_out_.size())
+        left_out_[index_of(patch.stub)] = taken_by_memory_hook(patch);
+    });
   }
 
   template <typename Visit>
@@ -79,27 +110,20 @@ class Selection {
     for (const Library& library : libraries_) {
       for (const Site& site : library.sites) {
         if (site.number != kAnyNumber && !wanted_[site.number % wanted_.size()]) continue;
-        visit(Patch{library, site, stub});
+        if (index_of(stub) >= left_out_.size() || !left_out_[index_of(stub)])
+          visit(Patch{library, site, stub});
         stub += HEADPOND_STUB_BYTES;
       }
     }
   }
 
  private:
+  static size_t index_of(const uint8_t* stub) { return (stub - headpond_hook_stubs) / HEADPOND_STUB_BYTES; }
+
   std::span<const Library> libraries_;
-  std::bitset<1024> wanted_;  // Linux's numbers are all smaller.
+  std::bitset<1024> wanted_;                   // Linux's numbers are all smaller.
+  std::bitset<HEADPOND_STUB_COUNT> left_out_;  // By stub.
 };
-
-bool is_code(const Elf64_Phdr& segment) { return segment.p_type == PT_LOAD && (segment.p_flags & PF_X) != 0; }
-
-bool holds(const Patch& patch, uint32_t address, const uint8_t* bytes, size_t size) {
-  const auto covers = [&](const Elf64_Phdr& segment) {
-    return is_code(segment) && address >= segment.p_vaddr &&
-           address + size <= segment.p_vaddr + segment.p_memsz;
-  };
-  return std::ranges::any_of(patch.library.segments, covers) &&
-         std::memcmp(patch.at(address), bytes, size) == 0;
-}
 
 // Returns what stands in the way of the patch, or null.
 const char* obstacle(const Patch& patch) {

@@ -2,6 +2,7 @@
 #include "client/hook/testing/probe.h"
 
 #include <dirent.h>
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <spawn.h>
@@ -188,7 +189,36 @@ void backtrace_crosses_vfork() {
   CHECK(vfork() == -1 && errno == EAGAIN && reached);
 }
 
-// These two need HOOK_TEST_DEFER.
+// The rest need HOOK_TEST_DEFER.
+
+// Overwrites the start of a function with `movabs $replacement, %rax; jmp *%rax`, as UCX may.
+void divert(void* function, void* replacement) {
+  uint8_t jump[12] = {0x48, 0xb8, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xe0};
+  std::memcpy(&jump[2], &replacement, sizeof replacement);
+  void* page = reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(function) & -4096UL);
+  CHECK(mprotect(page, 8192, PROT_READ | PROT_WRITE | PROT_EXEC) == 0);
+  std::memcpy(function, jump, sizeof jump);
+}
+
+void earlier_memory_hook_keeps_working() {
+  static int diverted;
+  const auto replacement = +[](void* address, size_t size) {
+    ++diverted;
+    return syscall(SYS_munmap, address, size);
+  };
+  divert(dlsym(RTLD_NEXT, "munmap"), reinterpret_cast<void*>(replacement));
+  CHECK(hook_test_install_all() == nullptr);
+  CHECK(munmap(mmap(nullptr, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 4096) == 0);
+  CHECK(diverted == 1 && counts[SYS_munmap] == 1);
+}
+
+void earlier_file_hook_is_reported() {
+  divert(dlsym(RTLD_NEXT, "rmdir"), reinterpret_cast<void*>(unlink));
+  const char* failure = hook_test_install_all();
+  CHECK(failure != nullptr && std::strstr(failure, "another hook") != nullptr);
+  CHECK(getppid() > 0 && counts[SYS_getppid] == 0);
+}
+
 void install_goes_unnoticed() {
   static volatile sig_atomic_t signalled;
   std::signal(SIGCHLD, [](int) { signalled = 1; });
@@ -222,6 +252,8 @@ constexpr struct {
     SCENARIO(read_is_cancelled_inside_dispatcher),
     SCENARIO(signals_interrupt_and_restart),
     SCENARIO(backtrace_crosses_vfork),
+    SCENARIO(earlier_memory_hook_keeps_working),
+    SCENARIO(earlier_file_hook_is_reported),
     SCENARIO(install_goes_unnoticed),
     SCENARIO(install_needs_no_streams_or_sigchld),
 };
