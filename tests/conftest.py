@@ -30,6 +30,7 @@ def runtime_dir(monkeypatch, tmp_path):
         monkeypatch.delenv(name)
     path = Path(tempfile.mkdtemp(prefix="headpond-test-", dir="/dev/shm"))
     monkeypatch.setenv("HEADPOND_RUNTIME_DIR", str(path))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(path / "no-settings"))
     yield path
     support.wait_until(lambda: not support.leftovers(path, tmp_path), seconds=5)
     left = support.leftovers(path, tmp_path)

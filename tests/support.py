@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -75,8 +76,16 @@ def why_no_fuse():
 
 
 def mounts_under(*directories):
-    points = [line.split()[4] for line in Path("/proc/self/mountinfo").read_text().splitlines()]
-    return [point for point in points if any(Path(point).is_relative_to(d) for d in directories)]
+    """The mount points that lie in one of the directories, or whose source does, as a buffer's does."""
+    points = []
+    for line in Path("/proc/self/mountinfo").read_text(errors="surrogateescape").splitlines():
+        fields = [
+            re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), word) for word in line.split(" ")
+        ]
+        point, source = fields[4], fields[-2]
+        if any(Path(path).is_relative_to(directory) for path in (point, source) for directory in directories):
+            points.append(point)
+    return points
 
 
 def processes_using(runtime_dir):

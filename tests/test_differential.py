@@ -1,6 +1,7 @@
 """Random call sequences give the same results, errors and trees in a buffer as on tmpfs.
 
-A failure names its seed. To repeat it: headpond run -- build/test-bin/differential --seed N --seeds 1 /dev/shm
+A failure names its seed. To repeat it:
+    headpond run -- build/test-bin/differential --seed N --seeds 1 /dev/shm
 """
 
 import re
