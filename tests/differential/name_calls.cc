@@ -109,6 +109,7 @@ void list_directory(Run& run) {
     return static_cast<long>(entries.size());
   };
   CALL(getdents, fd, room);
+  lseek(fd, 0, SEEK_SET);  // Positions are arbitrary too, and could sway later calls.
   std::ranges::sort(entries);
   for (const std::string& entry : entries) run.note(entry);
 }
