@@ -1,0 +1,64 @@
+find_package(CLI11 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(spdlog REQUIRED)
+find_package(tomlplusplus REQUIRED)
+pkg_check_modules(FUSE3 REQUIRED IMPORTED_TARGET fuse3>=3.5)
+pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
+
+add_library(headpond_services STATIC
+  base/system.cc
+  base/text.cc
+  base/volume_access.cc
+  buffer/capacity.cc
+  buffer/home.cc
+  buffer/mount_point.cc
+  buffer/protocol.cc
+  command/child.cc
+  command/commands.cc
+  command/control.cc
+  command/doctor.cc
+  command/environment.cc
+  command/launcher.cc
+  command/report.cc
+  command/routes.cc
+  command/settings.cc
+  command/settings_file.cc
+  command/start.cc
+  daemon/buffer.cc
+  daemon/daemon.cc
+  daemon/housekeeper.cc
+  daemon/keeper.cc
+  daemon/log.cc
+  daemon/stager.cc
+  fuse/attributes.cc
+  fuse/call.cc
+  fuse/files.cc
+  fuse/lock_waiter.cc
+  fuse/locks.cc
+  fuse/mount.cc
+  fuse/names.cc
+  fuse/open_file.cc
+  staging/context.cc
+  staging/copiers.cc
+  staging/file_copy.cc
+  staging/hard_links.cc
+  staging/host_store.cc
+  staging/item.cc
+  staging/transfer.cc
+  staging/volume_store.cc)
+file(RELATIVE_PATH library_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+target_compile_definitions(headpond_services PRIVATE FUSE_USE_VERSION=35)
+set_property(SOURCE command/environment.cc PROPERTY COMPILE_DEFINITIONS HEADPOND_LIBRARY_FROM_BIN="${library_from_bin}")
+target_link_libraries(headpond_services
+  PUBLIC headpond_pool headpond_fs Threads::Threads
+  PRIVATE fmt::fmt nlohmann_json::nlohmann_json spdlog::spdlog tomlplusplus::tomlplusplus PkgConfig::FUSE3
+    PkgConfig::XXHASH)
+
+add_executable(headpond command/main.cc)
+target_link_libraries(headpond PRIVATE headpond_services CLI11::CLI11)
+install(TARGETS headpond)
+
+# These are all templates from libraries: slow to optimize, and off every path where speed matters.
+set_property(SOURCE buffer/protocol.cc command/main.cc command/report.cc command/settings_file.cc daemon/log.cc
+  PROPERTY COMPILE_OPTIONS -O1 -g1)

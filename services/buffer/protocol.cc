@@ -1,0 +1,109 @@
+#include "services/buffer/protocol.h"
+
+#include <fmt/core.h>
+#include <sys/socket.h>
+
+#include <nlohmann/json.hpp>
+
+#include "services/base/descriptor.h"
+#include "services/base/failure.h"
+
+namespace headpond::fs {
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Activity, reads, writes, bytes_read, bytes_written, opens, creates,
+                                   removes, renames, other_changes)
+}  // namespace headpond::fs
+
+namespace headpond::services {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Route, source, destination)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Record, pool, size_bytes, force_flush, mount, mount_mode, fuse,
+                                   ends_with_users, staged_in, changes_after_stage_in, stage_out,
+                                   failed_stage_out, failure)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Request, verb, stage_in, stage_out, prefault, lasting, discard)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TransferTotals, files, directories, bytes, failed)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TransferStatus, direction, route, totals)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BufferStatus, name, state, record, pid, medium, used_bytes, activity,
+                                   transfers)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reply, exit_status, message, stopped, totals, status)
+
+namespace {
+
+constexpr uint32_t kMark = 0x444e5048;  // "HPND".
+
+struct Header {
+  uint32_t mark;
+  uint32_t version;
+  uint32_t length;
+};
+
+bool receive_all(int socket, char* bytes, size_t size) {
+  while (size > 0) {
+    const ssize_t count = uninterrupted([&] { return recv(socket, bytes, size, 0); });
+    if (count <= 0) return false;
+    bytes += count;
+    size -= count;
+  }
+  return true;
+}
+
+void check_length(size_t length) {
+  if (length > kMaxMessageBytes) {
+    throw Failure(
+        fmt::format("a control message of {} bytes is over the limit of {}", length, kMaxMessageBytes));
+  }
+}
+
+}  // namespace
+
+template <typename Message>
+std::string encode(const Message& message) {
+  std::string bytes;
+  nlohmann::json::to_msgpack(message, bytes);
+  return bytes;
+}
+
+template <typename Message>
+Message decode(std::string_view bytes) {
+  try {
+    return nlohmann::json::from_msgpack(bytes).get<Message>();
+  } catch (const nlohmann::json::exception& error) {
+    throw Failure(std::string("malformed control data: ") + error.what());
+  }
+}
+
+template std::string encode(const Record&);
+template std::string encode(const Request&);
+template std::string encode(const Reply&);
+template Record decode(std::string_view);
+template Request decode(std::string_view);
+template Reply decode(std::string_view);
+
+bool send_message(int socket, std::string_view bytes) {
+  check_length(bytes.size());
+  const Header header{kMark, kProtocolVersion, static_cast<uint32_t>(bytes.size())};
+  const std::string whole = std::string(reinterpret_cast<const char*>(&header), sizeof header).append(bytes);
+  for (std::string_view rest = whole; !rest.empty();) {
+    const ssize_t count = uninterrupted([&] { return send(socket, rest.data(), rest.size(), MSG_NOSIGNAL); });
+    if (count < 0) return false;
+    rest.remove_prefix(count);
+  }
+  return true;
+}
+
+std::optional<std::string> receive_message(int socket) {
+  Header header{};
+  if (!receive_all(socket, reinterpret_cast<char*>(&header), sizeof header)) return std::nullopt;
+  if (header.mark != kMark) throw Failure("the peer does not speak Headpond's control protocol");
+  if (header.version != kProtocolVersion) {
+    throw Failure(
+        fmt::format("the peer speaks version {} of the control protocol, not {}\nUse the headpond that "
+                    "started the buffer.",
+                    header.version, kProtocolVersion));
+  }
+  check_length(header.length);
+  std::string bytes(header.length, '\0');
+  if (!receive_all(socket, bytes.data(), bytes.size())) return std::nullopt;
+  return bytes;
+}
+
+}  // namespace headpond::services

@@ -1,0 +1,74 @@
+// The control protocol: on each connection to a daemon's Unix socket, one request and one reply.
+// A message is a header (mark, version, length) and a MessagePack map. Strings are bytes, not UTF-8.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "fs/volume.h"
+#include "services/buffer/record.h"
+
+namespace headpond::services {
+
+inline constexpr uint32_t kProtocolVersion = 1;
+inline constexpr uint32_t kMaxMessageBytes = 4 << 20;
+
+enum class Verb : uint32_t {
+  kStatus,
+  kPrepare,  // Before a program starts: back the pool, stage in, and note what to stage out at the end.
+  kStage,
+  kStop,
+};
+
+struct Request {
+  Verb verb = Verb::kStatus;
+  std::vector<Route> stage_in;
+  std::vector<Route> stage_out;
+  bool prefault = false;
+  bool lasting = false;  // With kPrepare: the buffer lasts until it is told to stop.
+  bool discard = false;
+};
+
+struct TransferTotals {
+  uint64_t files = 0;  // All but directories.
+  uint64_t directories = 0;
+  uint64_t bytes = 0;
+  uint64_t failed = 0;
+};
+
+struct TransferStatus {
+  std::string direction;  // "in" or "out".
+  Route route;
+  TransferTotals totals;
+};
+
+struct BufferStatus {
+  std::string name;
+  std::string state;  // "running", "stopping" or "kept"; with no daemon, "starting" or "dead".
+  Record record;
+  int pid = 0;
+  std::string medium;
+  uint64_t used_bytes = 0;
+  fs::Activity activity{};
+  std::vector<TransferStatus> transfers;
+};
+
+struct Reply {
+  int exit_status = 0;
+  std::string message;   // For the user. A note if the status is 0.
+  bool stopped = false;  // The buffer is gone.
+  TransferTotals totals;
+  BufferStatus status;
+};
+
+// These serve Record, Request and Reply. What cannot be decoded throws a Failure.
+template <typename Message>
+std::string encode(const Message& message);
+template <typename Message>
+Message decode(std::string_view bytes);
+
+// False, or nothing, if the peer has gone. Another version, or too long a message, throws a Failure.
+bool send_message(int socket, std::string_view bytes);
+std::optional<std::string> receive_message(int socket);
+
+}  // namespace headpond::services

@@ -1,0 +1,37 @@
+// What is written down about a buffer, so that it outlasts the daemon.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace headpond::services {
+
+// What a transfer copies. The path on the buffer's side is normal and relative to its root, which is ".".
+// The other is absolute.
+struct Route {
+  std::string source;
+  std::string destination;
+
+  bool operator==(const Route&) const = default;
+};
+
+// The command writes it first. From then on only the daemon does.
+struct Record {
+  std::string pool;  // In the buffer's directory, and removed with it, unless the user named it.
+  uint64_t size_bytes = 0;
+  bool force_flush = false;
+
+  std::string mount;
+  int mount_mode = -1;  // Of the empty directory that was at the mount path, or -1 if nothing was.
+  bool fuse = true;
+
+  bool ends_with_users = true;  // Stops by itself once its last user has gone.
+  std::vector<Route> staged_in;
+  uint64_t changes_after_stage_in = 0;
+  std::vector<Route> stage_out;
+  std::vector<Route> failed_stage_out;  // The buffer is kept for as long as there are any.
+  std::string failure;
+};
+
+}  // namespace headpond::services

@@ -1,0 +1,149 @@
+#include "services/command/commands.h"
+
+#include <fmt/core.h>
+
+#include "fs/check.h"
+#include "services/base/failure.h"
+#include "services/base/system.h"
+#include "services/base/text.h"
+#include "services/command/child.h"
+#include "services/command/control.h"
+#include "services/command/environment.h"
+#include "services/command/report.h"
+#include "services/command/routes.h"
+#include "services/daemon/buffer.h"
+
+namespace headpond::services {
+namespace {
+
+// As fsck's.
+constexpr int kCheckRepaired = 1;
+constexpr int kCheckDamaged = 4;
+constexpr int kCheckImpossible = 8;
+
+[[noreturn]] void no_such_buffer(const Home& home) {
+  throw Failure(
+      fmt::format("there is no buffer named {}\nTo see those there are: headpond list", home.name()));
+}
+
+Home find(const std::string& name) {
+  const std::optional<Home> home = name.empty() ? enclosing_buffer() : Home::named(name);
+  if (!home)
+    throw Failure("outside a job, the buffer has to be named\nTo see those there are: headpond list",
+                  kExitUsage);
+  if (!home->read_record()) no_such_buffer(*home);
+  return *home;
+}
+
+// Only if nobody listens is the gate taken, since others hold it for as long as they stage.
+Descriptor revive(Control& control) {
+  if (control.home().connect()) return {};
+  Descriptor gate = control.home().lock_gate(false);
+  if (gate) control.revive_if_dead();
+  return gate;
+}
+
+Record record_of_running(Control& control) {
+  revive(control);
+  const std::optional<BufferStatus> status = control.status();
+  if (!status) no_such_buffer(control.home());
+  return status->record;
+}
+
+int conclude(const Reply& reply) {
+  if (!reply.message.empty()) tell_user(reply.message);
+  return reply.exit_status;
+}
+
+}  // namespace
+
+int stop_buffer(const std::string& name, bool discard, Format format) {
+  Control control(find(name));
+  const Home& home = control.home();
+  if (!discard && home.has_users()) {
+    throw Failure(
+        fmt::format("the buffer {} is in use, and stops when its `headpond run` ends\n"
+                    "End that, or use --discard to give up the data.",
+                    home.name()));
+  }
+  Reply reply;
+  try {
+    const Descriptor gate = revive(control);
+    reply = control.stop(discard);
+  } catch (const Failure&) {
+    // No daemon can be had. If none is alive either, we clear up in its place.
+    const std::optional<Record> record = discard ? home.read_record() : std::nullopt;
+    const Descriptor service = record ? home.try_lock_service() : Descriptor();
+    if (!service) throw;
+    remove_buffer(home, *record, nullptr);
+    reply.stopped = true;
+  }
+  if (format == Format::kJson) report_transfer(reply, format);
+  return conclude(reply);
+}
+
+int exec_in_buffer(const std::string& name, const std::vector<std::string>& command) {
+  Control control(find(name));
+  become(command, environment_with(variables_for(control.home(), record_of_running(control))));
+}
+
+int show_environment(const std::string& name, Format format) {
+  Control control(find(name));
+  report_variables(variables_for(control.home(), record_of_running(control)), format);
+  return 0;
+}
+
+int list_buffers(Format format) {
+  std::vector<BufferStatus> statuses;
+  int exit_status = 0;
+  for (const Home& home : Home::all()) {
+    try {
+      if (std::optional<BufferStatus> status = Control(home).status()) statuses.push_back(std::move(*status));
+    } catch (const Failure& failure) {
+      tell_user(home.name() + ": " + failure.what());
+      exit_status = failure.exit_status();
+    }
+  }
+  report_list(statuses, format);
+  return exit_status;
+}
+
+int show_status(const std::string& name, Format format) {
+  const std::vector<Home> all = name.empty() && !enclosing_buffer() ? Home::all() : std::vector<Home>();
+  Control control(all.size() == 1 ? all[0] : find(name));
+  const std::optional<BufferStatus> status = control.status();
+  if (!status) no_such_buffer(control.home());
+  report_status(*status, format);
+  return 0;
+}
+
+int stage(const std::string& name, bool inward, const std::string& source, const std::string& destination,
+          Format format) {
+  Control control(find(name));
+  const std::string mount = record_of_running(control).mount;
+  Request request{.verb = Verb::kStage};
+  if (inward) {
+    request.stage_in = {make_route_in(source, destination, mount)};
+  } else {
+    request.stage_out = {make_route_out(source, destination, mount)};
+  }
+  const std::optional<Reply> reply = control.ask(request);
+  if (!reply) {
+    throw Failure(control.home().read_record()
+                      ? "the daemon died during the transfer\nRun the same command again."
+                      : "the buffer stopped before the transfer was done",
+                  kExitStaging);
+  }
+  report_transfer(*reply, format);
+  return conclude(*reply);
+}
+
+int check_pool(const std::string& path, bool repair, Format format) {
+  const fs::CheckReport report = fs::check(canonical_path(path), repair);
+  report_check(path, report, format);
+  if (!report.refusal.empty()) return kCheckImpossible;
+  if (report.problem_count == 0) return 0;
+  return report.repaired ? kCheckRepaired : kCheckDamaged;
+}
+
+}  // namespace headpond::services

@@ -1,0 +1,200 @@
+// The command line.
+#include <fcntl.h>
+
+#include <CLI/CLI.hpp>
+#include <cstdio>
+#include <iostream>
+
+#include "services/base/failure.h"
+#include "services/base/text.h"
+#include "services/command/commands.h"
+#include "services/daemon/daemon.h"
+
+namespace headpond::services {
+namespace {
+
+constexpr int kCheckUsage = 16;  // As fsck's.
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", "headpond " HEADPOND_VERSION);
+    app_.require_subcommand(0, 1);
+    add_life_cycle();
+    add_staging();
+    add_inspection();
+  }
+
+  int run(std::vector<std::string> words) {
+    // What follows "--" is the user's command, and none of our business.
+    if (!words.empty() && (words[0] == "run" || words[0] == "exec")) {
+      const auto mark = std::ranges::find(words, "--");
+      if (mark != words.end()) command_.assign(mark + 1, words.end());
+      words.erase(mark, words.end());
+    }
+    const std::string subcommand = words.empty() ? "" : words[0];
+    std::ranges::reverse(words);
+    try {
+      app_.parse(words);
+    } catch (const CLI::ParseError& error) {
+      if (error.get_exit_code() == 0) return app_.exit(error);
+      const std::string topic = app_.get_subcommands().empty() ? "" : subcommand + " ";
+      throw Failure(error.what() + ("\nSee: headpond " + topic + "--help"),
+                    topic == "check " ? kCheckUsage : kExitUsage);
+    }
+    if (action_) return action_();
+    std::cerr << app_.help();
+    return kExitUsage;
+  }
+
+ private:
+  CLI::App* add(CLI::App& parent, const char* name, const char* description, std::function<int()> action) {
+    return parent.add_subcommand(name, description)->callback([this, action = std::move(action)] {
+      action_ = action;
+    });
+  }
+
+  void add_life_cycle() {
+    CLI::App* run = add(app_, "run", "Run a command with a buffer of its own",
+                        [this] { return run_in_new_buffer(load_settings(flags_), command()); });
+    add_settings(run);
+    add_command(run);
+
+    CLI::App* start = add(app_, "start", "Start a buffer, and print where it is",
+                          [this] { return start_buffer(name_, load_settings(flags_), format()); });
+    start->add_option("NAME", name_, "A name for the buffer")->required()->type_name("");
+    add_settings(start);
+    add_json(start);
+
+    CLI::App* stop = add(app_, "stop", "Stage out, and remove a buffer",
+                         [this] { return stop_buffer(name_, discard_, format()); });
+    add_name(stop, "NAME");
+    stop->add_flag("--discard", discard_, "Stage nothing out");
+    add_json(stop);
+
+    CLI::App* exec = add(app_, "exec", "Run a command in a started buffer",
+                         [this] { return exec_in_buffer(name_, command()); });
+    add_name(exec, "NAME");
+    add_command(exec);
+
+    CLI::App* env = add(app_, "env", "Print the shell commands that put programs in a buffer",
+                        [this] { return show_environment(name_, format()); });
+    add_name(env, "NAME");
+    add_json(env);
+  }
+
+  void add_staging() {
+    CLI::App* group =
+        app_.add_subcommand("stage", "Copy between a buffer and other storage")->require_subcommand(1);
+    for (const bool inward : {true, false}) {
+      CLI::App* one =
+          add(*group, inward ? "in" : "out", inward ? "Copy into the buffer" : "Copy out of the buffer",
+              [this, inward] { return stage(name_, inward, path_, destination_, format()); });
+      one->add_option("SRC", path_, "What to copy; in the buffer, from its root")->required()->type_name("");
+      one->add_option("DST", destination_, "Becomes a copy of SRC")->required()->type_name("");
+      add_name(one, "--buffer")->type_name("NAME");
+      add_json(one);
+    }
+  }
+
+  void add_inspection() {
+    add_json(add(app_, "list", "List this user's buffers on this node",
+                 [this] { return list_buffers(format()); }));
+
+    CLI::App* status = add(app_, "status", "Show a buffer's space, activity and transfers",
+                           [this] { return show_status(name_, format()); });
+    add_name(status, "NAME");
+    add_json(status);
+
+    CLI::App* check = add(app_, "check", "Verify a pool that is not in use",
+                          [this] { return check_pool(path_, repair_, format()); });
+    check->add_option("POOL", path_, "A file or a DAX device")->required()->type_name("");
+    check->add_flag("--repair", repair_,
+                    "Drop what cannot be trusted; what has lost its name goes to lost+found");
+    add_json(check);
+
+    add_json(
+        add(app_, "doctor", "Show what this machine offers", [this] { return examine_machine(format()); }));
+  }
+
+  void add_settings(CLI::App* app) {
+    const auto value = [&](const std::string& name, const char* type, const char* description) {
+      const auto take = [this, name](const CLI::results_t& values) {
+        flags_[name] = {values, "--" + name};
+        return true;
+      };
+      const auto policy =
+          name.starts_with("stage-") ? CLI::MultiOptionPolicy::TakeAll : CLI::MultiOptionPolicy::TakeLast;
+      app->add_option("--" + name, take, description)->type_name(type)->multi_option_policy(policy);
+    };
+    const auto flag = [&](const std::string& name, const char* description) {
+      const auto take = [this, name](int64_t count) {
+        flags_[name] = {{count > 0 ? "true" : "false"}, "--" + name};
+      };
+      app->add_flag_function("--" + name, take, description);
+    };
+    value("size", "SIZE", "As 4G (default: a quarter of the memory that is free)");
+    value("pool", "PATH", "A DAX device, or a file on a local file system (default: DRAM)");
+    value("mount", "DIR", "Where programs find the buffer (default: under /tmp)");
+    flag("prefault", "Wait until the whole pool is backed");
+    flag("no-fuse", "Serve only programs under the preload");
+    value("stage-in", "SRC[:DST]", "Copy into the buffer at the start; repeatable");
+    value("stage-out", "SRC:DST", "Copy out of the buffer at the end; repeatable");
+  }
+
+  static void add_command(CLI::App* app) { app->footer("End with: -- COMMAND [ARGUMENT...]"); }
+  CLI::Option* add_name(CLI::App* app, const char* option) {
+    return app->add_option(option, name_, "The buffer (default: the one that this runs in)")->type_name("");
+  }
+  void add_json(CLI::App* app) { app->add_flag("--json", json_, "Report as JSON"); }
+
+  Format format() const { return json_ ? Format::kJson : Format::kText; }
+  const std::vector<std::string>& command() const {
+    if (command_.empty())
+      throw Failure("there is no command to run\nEnd with: -- COMMAND [ARGUMENT...]", kExitUsage);
+    return command_;
+  }
+
+  CLI::App app_{"Headpond gives a job a fast file system of its own on each node.", "headpond"};
+  std::function<int()> action_;
+  GivenSettings flags_;
+  std::vector<std::string> command_;
+  std::string name_;
+  std::string path_;
+  std::string destination_;
+  bool json_ = false;
+  bool discard_ = false;
+  bool repair_ = false;
+};
+
+// If one of the standard three is closed, a lock of ours would take its number and receive our messages.
+// The stand-ins are closed again for the user's command.
+void fill_standard_descriptors() {
+  for (int number = STDIN_FILENO; number <= STDERR_FILENO; ++number) {
+    if (fcntl(number, F_GETFD) < 0) open("/dev/null", O_RDWR | O_CLOEXEC);
+  }
+}
+
+int dispatch(std::vector<std::string> words) {
+  fill_standard_descriptors();
+  if (words.size() == 3 && words[0] == "daemon") return run_keeper(Home(words[2]), words[1] == "resume");
+  const int status = CommandLine().run(std::move(words));
+  if (std::fflush(stdout) != 0) fail_with_errno("cannot write the report");
+  return status;
+}
+
+}  // namespace
+}  // namespace headpond::services
+
+int main(int argc, char** argv) {
+  using namespace headpond::services;
+  try {
+    return dispatch({argv + std::min(argc, 1), argv + argc});
+  } catch (const Failure& failure) {
+    tell_user(failure.what());
+    return failure.exit_status();
+  } catch (const std::exception& error) {
+    tell_user(error.what());
+    return kExitFailure;
+  }
+}

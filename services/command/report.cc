@@ -1,0 +1,196 @@
+#include "services/command/report.h"
+
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+#include "services/base/text.h"
+
+namespace headpond::services {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+// JSON cannot hold bytes that are not UTF-8, so they become U+FFFD.
+void print(const Json& value) {
+  fmt::print("{}\n", value.dump(2, ' ', false, Json::error_handler_t::replace));
+}
+
+Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+Json json_of(const Route& route) { return {{"source", route.source}, {"destination", route.destination}}; }
+
+Json json_of(const TransferTotals& totals) {
+  return {{"files", totals.files},
+          {"directories", totals.directories},
+          {"bytes", totals.bytes},
+          {"failed", totals.failed}};
+}
+
+Json json_of(const TransferStatus& transfer) {
+  Json value = {{"direction", transfer.direction}};
+  value.update(json_of(transfer.route));
+  value.update(json_of(transfer.totals));
+  return value;
+}
+
+Json json_of(const fs::Activity& activity) {
+  return {{"reads", activity.reads},
+          {"writes", activity.writes},
+          {"bytes_read", activity.bytes_read},
+          {"bytes_written", activity.bytes_written},
+          {"opens", activity.opens},
+          {"creates", activity.creates},
+          {"removes", activity.removes},
+          {"renames", activity.renames},
+          {"other_changes", activity.other_changes}};
+}
+
+Json json_of(const BufferStatus& status);
+
+template <typename T>
+Json json_of(const std::vector<T>& elements) {
+  Json list = Json::array();
+  for (const T& element : elements) list.push_back(json_of(element));
+  return list;
+}
+
+Json json_of(const BufferStatus& status) {
+  const bool served = status.pid != 0;
+  return {{"name", status.name},
+          {"state", status.state},
+          {"pid", served ? Json(status.pid) : Json()},
+          {"mount", status.record.mount},
+          {"fuse", status.record.fuse},
+          {"pool", status.record.pool},
+          {"medium", text_or_null(status.medium)},
+          {"size_bytes", status.record.size_bytes},
+          {"used_bytes", served ? Json(status.used_bytes) : Json()},
+          {"operations", served ? json_of(status.activity) : Json()},
+          {"transfers", json_of(status.transfers)},
+          {"stage_out", json_of(status.record.stage_out)},
+          {"error", text_or_null(status.record.failure)}};
+}
+
+std::string counted(uint64_t count, const char* one, const char* many) {
+  return fmt::format("{} {}", count, count == 1 ? one : many);
+}
+
+std::string text_of(const Route& route) {
+  return shell_quote(route.source) + " to " + shell_quote(route.destination);
+}
+
+std::string text_of(const TransferTotals& totals) {
+  return fmt::format("{}, {}, {}", counted(totals.files, "file", "files"),
+                     counted(totals.directories, "directory", "directories"), format_size(totals.bytes));
+}
+
+void print_field(const char* name, const std::string& value) { fmt::print("{:<11} {}\n", name, value); }
+
+}  // namespace
+
+void report_start(const BufferStatus& status, Format format) {
+  if (format == Format::kJson) return print(json_of(status));
+  fmt::print("{}\n", status.record.mount);
+}
+
+void report_status(const BufferStatus& status, Format format) {
+  if (format == Format::kJson) return print(json_of(status));
+  print_field("name", status.name);
+  print_field("state", status.state);
+  print_field("mount", status.record.mount + (status.record.fuse ? "" : " (without FUSE)"));
+  print_field("pool", status.record.pool);
+  if (status.pid != 0) {
+    const fs::Activity& done = status.activity;
+    print_field("medium", status.medium);
+    print_field("pid", std::to_string(status.pid));
+    print_field("used", format_size(status.used_bytes) + " of " + format_size(status.record.size_bytes));
+    print_field("read", format_size(done.bytes_read) + " in " + counted(done.reads, "call", "calls"));
+    print_field("written", format_size(done.bytes_written) + " in " + counted(done.writes, "call", "calls"));
+    print_field("operations",
+                fmt::format("{} opens, {} creates, {} removes, {} renames, {} other changes", done.opens,
+                            done.creates, done.removes, done.renames, done.other_changes));
+  }
+  for (const TransferStatus& transfer : status.transfers) {
+    print_field("staging", fmt::format("{} {}: {} so far", transfer.direction, text_of(transfer.route),
+                                       text_of(transfer.totals)));
+  }
+  for (const Route& route : status.record.stage_out) print_field("stage-out", text_of(route));
+  if (!status.record.failure.empty()) fmt::print("\n{}\n", status.record.failure);
+}
+
+void report_list(const std::vector<BufferStatus>& statuses, Format format) {
+  if (format == Format::kJson) return print(json_of(statuses));
+  size_t width = 4;
+  for (const BufferStatus& status : statuses) width = std::max(width, status.name.size());
+  const auto row = [&](const auto&... cells) {
+    fmt::print("{1:<{0}}  {2:<8}  {3:>10}  {4:>10}  {5}\n", width, cells...);
+  };
+  if (!statuses.empty()) row("NAME", "STATE", "USED", "SIZE", "MOUNT");
+  for (const BufferStatus& status : statuses) {
+    row(status.name, status.state, status.pid != 0 ? format_size(status.used_bytes) : "-",
+        format_size(status.record.size_bytes), status.record.mount);
+  }
+}
+
+void report_variables(const Variables& variables, Format format) {
+  if (format == Format::kJson) return print(Json(variables));
+  for (const auto& [name, value] : variables) fmt::print("export {}={}\n", name, shell_quote(value));
+}
+
+void report_transfer(const Reply& reply, Format format) {
+  if (format == Format::kJson) {
+    Json value = json_of(reply.totals);
+    value["stopped"] = reply.stopped;
+    value["error"] = text_or_null(reply.exit_status != 0 ? reply.message : "");
+    return print(value);
+  }
+  if (reply.exit_status != 0) return;
+  fmt::print("Copied {}.{}\n", text_of(reply.totals),
+             reply.stopped ? " The kept buffer has been removed." : "");
+}
+
+void report_check(const std::string& path, const fs::CheckReport& report, Format format) {
+  if (!report.refusal.empty()) tell_user(report.refusal);
+  if (format == Format::kJson) {
+    return print({{"pool", path},
+                  {"error", text_or_null(report.refusal)},
+                  {"clean", report.refusal.empty() && report.problem_count == 0},
+                  {"repaired", report.repaired},
+                  {"stopped_cleanly", report.stopped_cleanly},
+                  {"problem_count", report.problem_count},
+                  {"problems", report.problems},
+                  {"files", report.files},
+                  {"directories", report.directories},
+                  {"used_bytes", report.used_bytes},
+                  {"size_bytes", report.size_bytes}});
+  }
+  if (!report.refusal.empty()) return;
+  for (const std::string& problem : report.problems) fmt::print("{}\n", problem);
+  const std::string verdict =
+      report.problem_count == 0
+          ? "clean"
+          : counted(report.problem_count, "problem", "problems") + (report.repaired ? " repaired" : "");
+  fmt::print("{}: {}; {}, {}, {} of {} used\n", shell_quote(path), verdict,
+             counted(report.files, "file", "files"), counted(report.directories, "directory", "directories"),
+             format_size(report.used_bytes), format_size(report.size_bytes));
+  if (!report.stopped_cleanly)
+    fmt::print("It was not stopped cleanly. Opening it finishes what was under way.\n");
+  if (report.problem_count > 0 && !report.repaired) {
+    fmt::print("To salvage what can be trusted: headpond check --repair {}\n", shell_quote(path));
+  }
+}
+
+void report_findings(const std::vector<Finding>& findings, Format format) {
+  Json all = Json::object();
+  for (const auto& [name, available, detail, advice] : findings) {
+    all[name] = {
+        {"available", available}, {"detail", detail}, {"advice", text_or_null(available ? "" : advice)}};
+    if (format == Format::kJson) continue;
+    fmt::print("{:<16} {:<3}  {}\n", name, available ? "yes" : "no", detail);
+    if (!available) fmt::print("{:<21} {}\n", "", advice);
+  }
+  if (format == Format::kJson) print(all);
+}
+
+}  // namespace headpond::services

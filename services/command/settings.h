@@ -1,0 +1,40 @@
+// The options of `run` and `start`. Each comes from a flag, or else a variable, or else the settings file.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace headpond::services {
+
+struct Settings {
+  std::optional<uint64_t> size_bytes;
+  std::string pool;
+  std::string mount;
+  bool prefault = false;
+  bool no_fuse = false;
+  std::vector<std::string> stage_in;
+  std::vector<std::string> stage_out;
+};
+
+struct GivenSetting {
+  std::vector<std::string> values;
+  std::string origin;  // For messages.
+};
+
+// By the flag's name, without its dashes.
+using GivenSettings = std::map<std::string, GivenSetting>;
+
+GivenSettings settings_from_variables();
+GivenSettings settings_from_toml(const std::string& text, const std::string& path);
+
+// Throws a Failure that names the origin of a wrong value.
+Settings interpret(const GivenSettings& given);
+
+// The file is $HEADPOND_CONFIG, or else headpond/config.toml in the user's configuration directory, if it
+// exists.
+Settings load_settings(GivenSettings flags);
+
+}  // namespace headpond::services

@@ -1,0 +1,164 @@
+// `run` and `start`: making a buffer, or joining the one that another rank has made.
+#include <fcntl.h>
+#include <fmt/core.h>
+
+#include <chrono>
+
+#include "services/base/failure.h"
+#include "services/base/system.h"
+#include "services/base/text.h"
+#include "services/buffer/capacity.h"
+#include "services/buffer/mount_point.h"
+#include "services/command/child.h"
+#include "services/command/commands.h"
+#include "services/command/control.h"
+#include "services/command/environment.h"
+#include "services/command/launcher.h"
+#include "services/command/report.h"
+#include "services/command/routes.h"
+
+namespace headpond::services {
+namespace {
+
+constexpr int kMaxAttempts = 5;
+
+// A buffer that is ready, and our place among its users.
+struct Entered {
+  Descriptor user;
+  BufferStatus status;
+};
+
+Request make_request(const Settings& settings, const std::string& mount) {
+  Request request{.verb = Verb::kPrepare, .prefault = settings.prefault};
+  for (const std::string& text : settings.stage_in) request.stage_in.push_back(parse_stage_in(text, mount));
+  for (const std::string& text : settings.stage_out)
+    request.stage_out.push_back(parse_stage_out(text, mount));
+  for (const Route& route : request.stage_in) {
+    if (faccessat(AT_FDCWD, route.source.c_str(), R_OK, AT_EACCESS) == 0) continue;
+    throw Failure(
+        fmt::format("cannot stage in {}: {}\nNothing was started. Check the path given to --stage-in.",
+                    shell_quote(route.source), error_text(errno)),
+        kExitStaging);
+  }
+  return request;
+}
+
+Record make_record(const Home& home, const Settings& settings, const std::string& mount) {
+  Record record{.pool = settings.pool.empty() ? home.pool_path() : canonical_path(settings.pool),
+                .force_flush = variable("PMEM_IS_PMEM_FORCE") == "1",
+                .mount = mount,
+                .fuse = !settings.no_fuse};
+  const std::string runtime = parent_path(home.path());
+  if (is_within(mount, home.path()) || is_within(runtime, mount) || is_within(record.pool, mount)) {
+    throw Failure(fmt::format(
+        "cannot put the buffer at {}: its pool or its state would be hidden\nGive --mount another path.",
+        shell_quote(mount)));
+  }
+  record.mount_mode = inspect_mount_point(mount);
+  record.size_bytes = choose_pool_size(record.pool, settings.size_bytes);
+  return record;
+}
+
+// Requires the gate.
+void create(Control& control, const Settings& settings, const std::string& mount) {
+  try {
+    control.start(make_record(control.home(), settings, mount));
+  } catch (const Failure&) {
+    control.home().remove();
+    throw;
+  }
+}
+
+// With `may_join` a buffer of this name may exist already. With `lasting` it outlives its users.
+Entered enter(Control& control, const Settings& settings, bool may_join, bool lasting) {
+  const Home& home = control.home();
+  const std::string mount =
+      settings.mount.empty() ? default_mount_path(home.name()) : canonical_path(settings.mount);
+  Request request = make_request(settings, mount);
+  request.lasting = lasting;
+
+  // We go round again if the buffer that we meant to join was just ending, or if its daemon died.
+  for (int attempt = 0; attempt < kMaxAttempts; ++attempt) {
+    const Descriptor gate = home.lock_gate(true);
+    const std::optional<Record> existing = home.read_record();
+    if (existing && !may_join) {
+      throw Failure(fmt::format(
+          "the buffer {0} exists already\nUse another name, or first run: headpond stop {0}", home.name()));
+    }
+    if (existing && existing->mount != mount) {
+      throw Failure(
+          fmt::format("another rank has put this node's buffer at {}\nGive every rank the same --mount.",
+                      shell_quote(existing->mount)));
+    }
+    Descriptor user = home.become_user();
+    if (!existing) create(control, settings, mount);
+
+    std::optional<Reply> reply;
+    for (int ask = 0; !reply && ask < kMaxAttempts && home.read_record(); ++ask) {
+      if (existing || ask > 0) control.revive_if_dead();
+      reply = control.ask(request);
+    }
+    if (reply && reply->exit_status == 0) return {std::move(user), reply->status};
+    if (reply) {
+      if (!existing) control.stop(true);
+      throw Failure(reply->message, reply->exit_status);
+    }
+    if (home.read_record()) break;
+  }
+  throw Failure(fmt::format("the buffer's daemon keeps dying; see {}", shell_quote(home.log_path())));
+}
+
+// The last user to leave stops the buffer. Returns whether all is well.
+bool leave(Control& control, Descriptor user) {
+  const Descriptor gate = control.home().lock_gate(false);
+  if (!gate) {
+    tell_user("the buffer was removed while the command ran, and nothing was staged out");
+    return false;
+  }
+  if (Home::has_other_users(user)) {
+    user.close();  // While we still have the gate, so that the next to leave does not count us.
+    return true;
+  }
+  try {
+    const Reply reply = control.stop(false);
+    if (!reply.message.empty()) tell_user(reply.message);
+    return reply.exit_status == 0;
+  } catch (const Failure& failure) {
+    tell_user(failure.what());
+    return false;
+  }
+}
+
+// Unlike a process id, it is not used again while an earlier buffer of that name may still be kept.
+std::string own_identity() {
+  return fmt::format("{} {}", getpid(), std::chrono::system_clock::now().time_since_epoch().count());
+}
+
+}  // namespace
+
+int run_in_new_buffer(const Settings& settings, const std::vector<std::string>& command) {
+  const std::optional<std::string> launch = launch_identity();
+  // A run inside a run wants a buffer of its own, though it has the same launcher.
+  const std::optional<Home> outer = enclosing_buffer();
+  const std::string identity = launch ? *launch + (outer ? " in " + outer->name() : "") : own_identity();
+  Control control(Home::named("run-" + digest(identity, 4)));
+
+  Entered entered = enter(control, settings, launch.has_value(), false);
+  int status = 0;
+  try {
+    status = run_guarded(command, environment_with(variables_for(control.home(), entered.status.record)));
+  } catch (const Failure& failure) {
+    tell_user(failure.what());
+    status = failure.exit_status();
+  }
+  const bool staged = leave(control, std::move(entered.user));
+  return status == 0 && !staged ? kExitStaging : status;
+}
+
+int start_buffer(const std::string& name, const Settings& settings, Format format) {
+  Control control(Home::named(name));
+  report_start(enter(control, settings, false, true).status, format);
+  return 0;
+}
+
+}  // namespace headpond::services

@@ -1,0 +1,252 @@
+#include "services/daemon/buffer.h"
+
+#include <fmt/core.h>
+#include <sys/sysmacros.h>
+
+#include <algorithm>
+
+#include "services/base/failure.h"
+#include "services/base/system.h"
+#include "services/base/text.h"
+#include "services/buffer/mount_point.h"
+#include "services/daemon/log.h"
+
+namespace headpond::services {
+namespace {
+
+// The kernel's major numbers have 12 bits, and drivers get none above 511.
+constexpr unsigned kUnusedMajor = 0xfff;
+
+const char* name_of(fs::Medium medium) {
+  switch (medium) {
+    case fs::Medium::kDram: return "dram";
+    case fs::Medium::kFile: return "file";
+    case fs::Medium::kFsDax: return "fsdax";
+    case fs::Medium::kDevDax: return "devdax";
+  }
+  return "unknown";
+}
+
+bool contains(const std::vector<Route>& routes, const Route& route) {
+  return std::ranges::find(routes, route) != routes.end();
+}
+
+bool is_kept(const Record& record) { return !record.failed_stage_out.empty(); }
+bool ends_when_unused(const Record& record) { return record.ends_with_users && !is_kept(record); }
+
+std::string how_to_retry(const std::string& name, const std::vector<Route>& failed) {
+  std::string text = fmt::format(
+      "\nThe buffer {} is kept with its data. Mend the cause, or pick another destination, then run:", name);
+  for (const auto& [source, destination] : failed) {
+    text +=
+        fmt::format("\n  headpond stage out --buffer {} {} {}", name,
+                    shell_quote(source.starts_with('-') ? "./" + source : source), shell_quote(destination));
+  }
+  return text + fmt::format(
+                    "\nTo look inside: headpond exec {0} -- sh -c 'ls -R \"$HEADPOND_DIR\"'"
+                    "\nTo give the data up: headpond stop --discard {0}",
+                    name);
+}
+
+}  // namespace
+
+std::string remove_buffer(const Home& home, const Record& record, fs::Pool* pool) {
+  std::string error;
+  if (pool != nullptr && pool->close(error)) error.clear();
+  restore_mount_point(record);
+  home.remove();
+  return error;
+}
+
+Buffer::Buffer(Home home, Record record, fs::Pool& pool, std::string& notes)
+    : home_(std::move(home)),
+      pool_(pool),
+      holder_(pool.volume()),
+      stager_(pool.volume(), holder_.get(), record.mount),
+      record_(std::move(record)) {
+  mount(notes);
+  housekeeper_.emplace(pool_);
+}
+
+void Buffer::mount(std::string& notes) {
+  if (record_.fuse) {
+    detach_mount(record_.mount);  // That of a daemon which died.
+    make_mount_directory(record_);
+    try {
+      mount_.emplace(pool_.volume(), holder_.get(), record_.mount, home_.path());
+      return pool_.volume().set_mount(mount_->device(), true);
+    } catch (const Failure& failure) {
+      notes += fmt::format(
+          "going on without FUSE: {}\nOnly programs under the preload can use the buffer. "
+          "See `headpond doctor`; --no-fuse silences this note.\n",
+          failure.what());
+      update_record([](Record& record) { record.fuse = false; });
+    }
+  }
+  make_mount_marker(record_);
+  const auto minor = static_cast<unsigned>(std::stoul(digest(home_.path(), 2), nullptr, 16));
+  pool_.volume().set_mount(makedev(kUnusedMajor, minor), false);
+}
+
+Reply Buffer::handle(const Request& request, const Abandoned& abandoned) {
+  switch (request.verb) {
+    case Verb::kStatus: return {.status = status()};
+    case Verb::kPrepare: return prepare(request, abandoned);
+    case Verb::kStage: return stage(request, abandoned);
+    case Verb::kStop:
+      if (request.discard) stager_.cancel_all();
+      return stop(Exclusive(lifecycle_), request.discard);
+  }
+  throw Failure("the daemon does not know this request");
+}
+
+BufferStatus Buffer::status() const {
+  const fs::Volume& volume = pool_.volume();
+  BufferStatus status{.name = home_.name(),
+                      .record = record(),
+                      .pid = getpid(),
+                      .medium = name_of(volume.medium()),
+                      .used_bytes = volume.used_bytes(),
+                      .activity = volume.activity(),
+                      .transfers = stager_.running()};
+  status.record.size_bytes = volume.size_bytes();
+  status.state = stopping_ ? "stopping" : is_kept(status.record) ? "kept" : "running";
+  return status;
+}
+
+Reply Buffer::prepare(const Request& request, const Abandoned& abandoned) {
+  const Exclusive lock(lifecycle_);
+  if (const fs::Status status = request.prefault ? housekeeper_->back_everything(abandoned) : 0) {
+    throw Failure("cannot back the whole pool: " + error_text(status) + "\nAsk for a smaller --size.");
+  }
+  Reply reply;
+  for (const Route& route : request.stage_in) {
+    if (contains(record().staged_in, route)) continue;  // By another rank.
+    const bool untouched = changes() == record().changes_after_stage_in;
+    housekeeper_->expect_allocation();
+    if (!stager_.run(Direction::kIn, route, abandoned, reply)) return reply;
+    update_record([&](Record& record) {
+      record.staged_in.push_back(route);
+      if (untouched) record.changes_after_stage_in = changes();
+    });
+  }
+  if (abandoned()) return reply;
+  update_record([&](Record& record) {
+    for (const Route& route : request.stage_out) {
+      if (!contains(record.stage_out, route)) record.stage_out.push_back(route);
+    }
+    if (request.lasting) record.ends_with_users = false;
+    record.failed_stage_out.clear();  // A late rank. All is tried again when it ends.
+    record.failure.clear();
+  });
+  reply.status = status();
+  return reply;
+}
+
+Reply Buffer::stage(const Request& request, const Abandoned& abandoned) {
+  Reply reply;
+  bool rescued = false;
+  {
+    const std::shared_lock lock(lifecycle_);
+    if (!request.stage_in.empty()) housekeeper_->expect_allocation();
+    for (const Route& route : request.stage_in) stager_.run(Direction::kIn, route, abandoned, reply);
+    for (const Route& route : request.stage_out) {
+      if (!stager_.run(Direction::kOut, route, abandoned, reply)) continue;
+      update_record([&](Record& record) {
+        const auto saved = [&](const Route& failed) {
+          return route.source == "." || is_within(failed.source, route.source);
+        };
+        std::erase_if(record.stage_out,
+                      [&](const Route& one) { return saved(one) && contains(record.failed_stage_out, one); });
+        rescued = std::erase_if(record.failed_stage_out, saved) > 0 && !is_kept(record);
+        if (!rescued) return;
+        record.failure.clear();
+        record.ends_with_users = false;  // It ends below, so that the caller hears of it.
+      });
+    }
+  }
+  return rescued ? remove(Exclusive(lifecycle_), reply) : reply;
+}
+
+Reply Buffer::stop_when_unused() {
+  for (;;) {
+    {
+      std::unique_lock lock(record_mutex_);
+      record_changed_.wait(lock, [&] { return ends_when_unused(record_); });
+    }
+    home_.wait_for_no_users();
+    Exclusive lock(lifecycle_);
+    if (ends_when_unused(record()) && !home_.has_users()) return stop(std::move(lock), false);
+  }
+}
+
+Reply Buffer::stop_unless_used() {
+  Exclusive lock(lifecycle_);
+  return home_.has_users() ? Reply{} : stop(std::move(lock), false);
+}
+
+Reply Buffer::stop(Exclusive lock, bool discard) {
+  stopping_ = true;
+  Reply reply;
+  const Record before = record();
+  std::vector<Route> failed;
+  for (const Route& route : discard ? std::vector<Route>() : before.stage_out) {
+    if (!stager_.run(
+            Direction::kOut, route, [] { return false; }, reply))
+      failed.push_back(route);
+  }
+  if (failed.empty()) return remove(std::move(lock), reply);
+  if (holds_nothing_new(before, failed)) {
+    reply.message += "\nNothing was written to the buffer, so it is not kept.";
+    return remove(std::move(lock), reply);
+  }
+  reply.message += how_to_retry(home_.name(), failed);
+  update_record([&](Record& record) {
+    record.failed_stage_out = failed;
+    record.failure = reply.message;
+  });
+  stopping_ = false;
+  return reply;
+}
+
+// As after a program that failed before it wrote anything.
+bool Buffer::holds_nothing_new(const Record& record, const std::vector<Route>& failed) {
+  return changes() == record.changes_after_stage_in &&
+         std::ranges::none_of(failed, [&](const Route& route) { return stager_.buffer_has(route.source); });
+}
+
+Reply Buffer::remove(Exclusive lock, Reply reply) {
+  stopping_ = true;
+  mount_.reset();
+  housekeeper_.reset();
+  if (const std::string error = remove_buffer(home_, record(), &pool_); !error.empty()) {
+    reply.message += (reply.message.empty() ? "" : "\n") + error;
+    reply.exit_status = kExitStaging;
+  }
+  reply.stopped = true;
+  std::ignore = lock.release();  // Nothing more may start.
+  return reply;
+}
+
+uint64_t Buffer::changes() const {
+  const fs::Activity activity = pool_.volume().activity();
+  return activity.writes + activity.creates + activity.renames + activity.other_changes;
+}
+
+Record Buffer::record() const {
+  const std::lock_guard lock(record_mutex_);
+  return record_;
+}
+
+void Buffer::update_record(const std::function<void(Record&)>& change) {
+  const std::lock_guard lock(record_mutex_);
+  change(record_);
+  record_changed_.notify_all();
+  try {
+    home_.write_record(record_);
+  } catch (const Failure& failure) {
+    write_log(failure.what());  // This daemon still knows, and giving up would endanger the data.
+  }
+}
+
+}  // namespace headpond::services

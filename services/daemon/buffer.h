@@ -1,0 +1,60 @@
+// A running buffer, from its mount to its removal: what the daemon does for each request.
+#pragma once
+
+#include <shared_mutex>
+
+#include "services/base/volume_access.h"
+#include "services/buffer/home.h"
+#include "services/daemon/housekeeper.h"
+#include "services/daemon/stager.h"
+#include "services/fuse/mount.h"
+
+namespace headpond::services {
+
+// Closes the pool, and removes all that the buffer has put on this machine. Returns what went wrong, if
+// anything.
+std::string remove_buffer(const Home& home, const Record& record, fs::Pool* pool);
+
+// Any thread may use it. After a reply that says `stopped`, the process should exit: other calls never
+// return.
+class Buffer {
+ public:
+  // Mounts the volume. Adds what the user should know to `notes`.
+  Buffer(Home home, Record record, fs::Pool& pool, std::string& notes);
+
+  Reply handle(const Request& request, const Abandoned& abandoned);
+
+  // Waits until the buffer should end because its users have gone, and stops it.
+  Reply stop_when_unused();
+  Reply stop_unless_used();
+
+ private:
+  using Exclusive = std::unique_lock<std::shared_mutex>;
+
+  void mount(std::string& notes);
+  BufferStatus status() const;
+  Reply prepare(const Request& request, const Abandoned& abandoned);
+  Reply stage(const Request& request, const Abandoned& abandoned);
+  Reply stop(Exclusive lock, bool discard);
+  bool holds_nothing_new(const Record& record, const std::vector<Route>& failed);
+  Reply remove(Exclusive lock, Reply reply);
+
+  uint64_t changes() const;
+  Record record() const;
+  void update_record(const std::function<void(Record&)>& change);
+
+  const Home home_;
+  fs::Pool& pool_;
+  const OwnHolder holder_;
+  Stager stager_;
+  std::optional<Housekeeper> housekeeper_;
+  std::optional<FuseMount> mount_;
+
+  std::shared_mutex lifecycle_;  // Shared by transfers, and exclusive to prepare or stop.
+  std::atomic<bool> stopping_ = false;
+  mutable std::mutex record_mutex_;
+  std::condition_variable record_changed_;
+  Record record_;
+};
+
+}  // namespace headpond::services

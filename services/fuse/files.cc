@@ -1,0 +1,164 @@
+#include <fcntl.h>
+
+#include <cstring>
+#include <memory>
+#include <vector>
+
+#include "fs/attributes.h"
+#include "fs/bridge.h"
+#include "fs/description.h"
+#include "services/fuse/call.h"
+
+namespace headpond::services {
+namespace {
+
+// The kernel's __FMODE_EXEC, which it leaves in the flags of a file that it opens for execve.
+constexpr int kOpenForExec = 0x20;
+constexpr int kFlagsToPass = O_ACCMODE | O_APPEND | O_NONBLOCK | O_SYNC | O_DIRECT | O_NOATIME | O_TRUNC;
+
+// Answers an open, or with `created` a create.
+void reply_opened(const Call& call, fs::Result<fs::Description> description, fuse_file_info* info,
+                  bool created) {
+  if (!description) return call.reply(description.error());
+  auto file = std::make_unique<OpenFile>(*description, call.system.holder, info->flags);
+  info->fh = reinterpret_cast<uint64_t>(file.get());
+  // Preloaded processes change files behind the kernel's back, so it must cache nothing.
+  info->direct_io = 1;
+  int unsent = 0;
+  if (created) {
+    fuse_entry_param entry{};
+    call.describe(fs::node_of(call.session, *description), entry);
+    unsent = fuse_reply_create(call.request, &entry, info);
+  } else {
+    unsent = fuse_reply_open(call.request, info);
+  }
+  if (unsent != 0) return file->close(call.session);
+  std::ignore = file.release();  // Until close_file.
+}
+
+void open_file(fuse_req_t request, fuse_ino_t id, fuse_file_info* info) {
+  Call call(request);
+  const fs::Node node = call.node(id);
+  if ((info->flags & kOpenForExec) != 0) {
+    if (const fs::Status status = fs::access(call.session, call.who, node, X_OK)) return call.reply(status);
+    call.who.privileged = true;  // It need not be readable.
+  }
+  if (call.system.hand_overs.take(call.thread(), node)) call.who.privileged = true;
+  fs::Path path(node, "");
+  const auto opened = fs::open(call.session, call.who, call.system.holder, path, info->flags & kFlagsToPass);
+  // The name was removed or replaced after the kernel looked it up, so let it look again.
+  if (opened.error() == ENOENT) return call.reply(ESTALE);
+  reply_opened(call, opened, info, false);
+}
+
+void create_file(fuse_req_t request, fuse_ino_t parent, const char* name, mode_t mode, fuse_file_info* info) {
+  const Call call(request);
+  fs::Path path(call.node(parent), name);
+  // The kernel found no such name. If one has appeared since, it has to look again and check it.
+  const auto opened = fs::open(call.session, call.who, call.system.holder, path,
+                               (info->flags & kFlagsToPass) | O_CREAT | O_EXCL, mode & ALLPERMS);
+  if (opened.error() == EEXIST && (info->flags & O_EXCL) == 0) return call.reply(ESTALE);
+  reply_opened(call, opened, info, true);
+}
+
+#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 17)
+void create_nameless_file(fuse_req_t request, fuse_ino_t parent, mode_t mode, fuse_file_info* info) {
+  const Call call(request);
+  fs::Path path(call.node(parent), "");
+  const int flags = (info->flags & (kFlagsToPass | O_EXCL)) | O_TMPFILE;
+  reply_opened(call, fs::open(call.session, call.who, call.system.holder, path, flags, mode & ALLPERMS), info,
+               true);
+}
+#endif
+
+void close_file(fuse_req_t request, fuse_ino_t /*id*/, fuse_file_info* info) {
+  const Call call(request);
+  std::unique_ptr<OpenFile>(&open_file_of(info))->close(call.session);
+  call.reply(0);
+}
+
+void read_bytes(fuse_req_t request, fuse_ino_t /*id*/, size_t size, off_t offset, fuse_file_info* info) {
+  const Call call(request);
+  thread_local std::vector<char> bytes;
+  if (bytes.size() < size) bytes.resize(size);
+  const iovec buffer{bytes.data(), size};
+  OpenFile& file = open_file_of(info);
+  // With no lock owner the kernel is filling the pages of a private mapping, which moves no offset.
+  const fs::Result<size_t> count = info->lock_owner == 0
+                                       ? fs::read(call.session, *file.use(), {&buffer, 1}, offset)
+                                       : file.read(call.session, buffer, offset, call.thread());
+  if (!count) return call.reply(count.error());
+  fuse_reply_buf(request, bytes.data(), *count);
+}
+
+void write_bytes(fuse_req_t request, fuse_ino_t /*id*/, const char* bytes, size_t size, off_t offset,
+                 fuse_file_info* info) {
+  const Call call(request);
+  const fs::Result<size_t> count = open_file_of(info).write(call.session, {const_cast<char*>(bytes), size},
+                                                            offset, call.thread(), info->flags);
+  if (!count) return call.reply(count.error());
+  fuse_reply_write(request, *count);
+}
+
+void flush(fuse_req_t request, fuse_ino_t /*id*/, fuse_file_info* info) {
+  const Call call(request);
+  open_file_of(info).flush(call.session, info->lock_owner);
+  call.reply(0);
+}
+
+void sync_file(fuse_req_t request, fuse_ino_t /*id*/, int /*data_only*/, fuse_file_info* info) {
+  const Call call(request);
+  const fs::Status status = fs::sync(call.session, *open_file_of(info).use());
+  call.reply(status);
+}
+
+void allocate(fuse_req_t request, fuse_ino_t /*id*/, int mode, off_t offset, off_t length,
+              fuse_file_info* info) {
+  const Call call(request);
+  const fs::Status status = fs::allocate(call.session, *open_file_of(info).use(), mode, offset, length);
+  call.reply(status);
+}
+
+void seek(fuse_req_t request, fuse_ino_t /*id*/, off_t offset, int whence, fuse_file_info* info) {
+  const Call call(request);
+  const fs::Result<uint64_t> found = open_file_of(info).seek(call.session, offset, whence);
+  if (!found) return call.reply(found.error());
+  fuse_reply_lseek(request, static_cast<off_t>(*found));
+}
+
+void control(fuse_req_t request, fuse_ino_t /*id*/, unsigned command, void* /*address*/, fuse_file_info* info,
+             unsigned /*flags*/, const void* input, size_t input_size, size_t /*output_size*/) {
+  const Call call(request);
+  fs::Description description{};
+  if (command == fs::kGetDescription && call.from_owner()) {
+    description = open_file_of(info).share();
+    fuse_reply_ioctl(request, 0, &description, sizeof description);
+  } else if (command == fs::kSetDescription && input_size == sizeof description && call.from_owner()) {
+    std::memcpy(&description, input, sizeof description);
+    if (const fs::Status status = open_file_of(info).replace(call.session, description))
+      return call.reply(status);
+    fuse_reply_ioctl(request, 0, nullptr, 0);
+  } else {
+    call.reply(ENOTTY);
+  }
+}
+
+}  // namespace
+
+void add_file_operations(fuse_lowlevel_ops& operations) {
+  operations.open = operations.opendir = open_file;
+  operations.create = create_file;
+#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 17)
+  operations.tmpfile = create_nameless_file;
+#endif
+  operations.release = operations.releasedir = close_file;
+  operations.read = read_bytes;
+  operations.write = write_bytes;
+  operations.flush = flush;
+  operations.fsync = operations.fsyncdir = sync_file;
+  operations.fallocate = allocate;
+  operations.lseek = seek;
+  operations.ioctl = control;
+}
+
+}  // namespace headpond::services

@@ -1,0 +1,117 @@
+#include "services/fuse/mount.h"
+
+#include <fcntl.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "services/base/failure.h"
+#include "services/base/system.h"
+#include "services/base/text.h"
+#include "services/buffer/mount_point.h"
+#include "services/fuse/call.h"
+
+namespace headpond::services {
+namespace {
+
+void negotiate(void* /*system*/, fuse_conn_info* connection) {
+  // The kernel clears set-id bits, since it knows who may keep them. Requests of one call stay in order.
+  connection->want &= ~(FUSE_CAP_HANDLE_KILLPRIV | FUSE_CAP_ASYNC_DIO | FUSE_CAP_SPLICE_READ);
+  connection->want |=
+      connection->capable & (FUSE_CAP_IOCTL_DIR | FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_ATOMIC_O_TRUNC);
+  connection->time_gran = 1;
+}
+
+fuse_session* new_session(FileSystem& system, const std::string& source) {
+  fuse_lowlevel_ops operations{.init = negotiate};
+  add_name_operations(operations);
+  add_attribute_operations(operations);
+  add_file_operations(operations);
+  add_lock_operations(operations);
+
+  char* options = nullptr;
+  fuse_opt_add_opt(&options, "subtype=headpond");
+  fuse_opt_add_opt_escaped(&options, ("fsname=" + source).c_str());
+  if (system.kernel_checks_modes) fuse_opt_add_opt(&options, "allow_other,default_permissions");
+  fuse_args arguments = FUSE_ARGS_INIT(0, nullptr);
+  for (const char* word : {"headpond", "-o", static_cast<const char*>(options)})
+    fuse_opt_add_arg(&arguments, word);
+  fuse_session* session = fuse_session_new(&arguments, &operations, sizeof operations, &system);
+  fuse_opt_free_args(&arguments);
+  std::free(options);
+  return session;
+}
+
+// libfuse and fusermount3 give their reasons only on standard error. Returns what `call` wrote there.
+template <typename Call>
+std::string capture_errors(const Call& call) {
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) != 0) fail_with_errno("cannot make a pipe");
+  const Descriptor reading(ends[0]);
+  const Descriptor writing(ends[1]);
+  const Descriptor saved(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0));
+  dup2(writing.get(), STDERR_FILENO);
+  call();
+  dup2(saved.get(), STDERR_FILENO);
+  char text[1024];
+  const ssize_t length = read(reading.get(), text, sizeof text);
+  return std::string(trim({text, static_cast<size_t>(std::max<ssize_t>(length, 0))}));
+}
+
+}  // namespace
+
+std::string why_no_fuse() {
+  // fusermount3 opens the device with the user's rights too.
+  const Descriptor device(open("/dev/fuse", O_RDWR | O_CLOEXEC));
+  return device ? "" : "cannot open /dev/fuse: " + error_text(errno);
+}
+
+FuseMount::FuseMount(fs::Volume& volume, fs::Holder holder, std::string path, const std::string& source)
+    : path_(std::move(path)),
+      system_(std::make_unique<FileSystem>(volume, holder, geteuid() == 0)),
+      session_(new_session(*system_, source), fuse_session_destroy),
+      stop_(eventfd(0, EFD_CLOEXEC)) {
+  if (const std::string reason = why_no_fuse(); !reason.empty()) throw Failure(reason);
+  if (!session_ || !stop_) throw Failure("libfuse could not start a session");
+  const std::string complaint = capture_errors([&] { fuse_session_mount(session_.get(), path_.c_str()); });
+  const std::optional<dev_t> device = mounted_device(path_);
+  if (!device) throw Failure(complaint.empty() ? "the mount was refused" : complaint);
+  device_ = *device;
+
+  fcntl(fuse_session_fd(session_.get()), F_SETFL, O_NONBLOCK);
+  const unsigned count = std::clamp(processor_count(), 2U, 16U);
+  try {
+    while (workers_.size() < count) workers_.emplace_back([this] { serve(); });
+  } catch (const std::system_error&) {
+    if (workers_.empty()) throw;
+  }
+}
+
+FuseMount::~FuseMount() {
+  detach_mount(path_);
+  eventfd_write(stop_.get(), 1);
+  workers_.clear();
+  system_->lock_waiter.stop();
+}
+
+void FuseMount::serve() {
+  // A poller for each worker, so that a request wakes only one of them.
+  const Descriptor poller(epoll_create1(EPOLL_CLOEXEC));
+  epoll_event event{.events = EPOLLIN | EPOLLEXCLUSIVE, .data = {.fd = fuse_session_fd(session_.get())}};
+  epoll_ctl(poller.get(), EPOLL_CTL_ADD, event.data.fd, &event);
+  event = {.events = EPOLLIN, .data = {.fd = stop_.get()}};
+  epoll_ctl(poller.get(), EPOLL_CTL_ADD, event.data.fd, &event);
+
+  fuse_buf buffer{};
+  while (uninterrupted([&] { return epoll_wait(poller.get(), &event, 1, -1); }) == 1 &&
+         event.data.fd != stop_.get()) {
+    const int size = fuse_session_receive_buf(session_.get(), &buffer);
+    if (size > 0) fuse_session_process_buf(session_.get(), &buffer);
+    if (fuse_session_exited(session_.get()) != 0) break;
+  }
+  std::free(buffer.mem);
+}
+
+}  // namespace headpond::services

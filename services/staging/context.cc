@@ -1,0 +1,76 @@
+#include "services/staging/context.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include "services/base/failure.h"
+#include "services/base/text.h"
+
+namespace headpond::services {
+namespace {
+
+// Returns the mode to set: a file that changes hands loses its set-id bits.
+mode_t copy_owner(Store& to, const struct stat& attributes, Store::Handle handle, const std::string& name) {
+  static const uid_t own_uid = geteuid();
+  mode_t mode = attributes.st_mode & ALLPERMS;
+  if (to.set_owner(handle, name, attributes.st_uid, attributes.st_gid) == 0) return mode;
+  if (attributes.st_uid != own_uid) mode &= ~S_ISUID;
+  if (to.set_owner(handle, name, -1, attributes.st_gid) != 0 && !S_ISDIR(attributes.st_mode))
+    mode &= ~S_ISGID;
+  return mode;
+}
+
+Status copy_mode_and_times(Store& to, const struct stat& attributes, mode_t mode, Store::Handle handle,
+                           const std::string& name) {
+  const Status status = S_ISLNK(attributes.st_mode) ? 0 : to.set_mode(handle, name, mode);
+  return status != 0 ? status : to.set_times(handle, name, attributes.st_atim, attributes.st_mtim);
+}
+
+}  // namespace
+
+std::string TransferContext::draft_name(const std::string& name) const {
+  return ".headpond-" + digest(identity_ + "/" + name, 8) + ".part";
+}
+
+void TransferContext::fail(const std::string& source, const std::string& destination,
+                           const std::string& cause) {
+  const std::lock_guard lock(mutex_);
+  if (++failed_ > kMaxReportedFailures) return;
+  failures_.push_back(fmt::format("{} to {}: {}", shell_quote(source), shell_quote(destination), cause));
+}
+
+void TransferContext::fail(const std::string& source, const std::string& destination, Status status) {
+  fail(source, destination,
+       status == fs::kLeftVolume ? "a link leads out of the buffer" : error_text(status));
+}
+
+std::vector<std::string> TransferContext::failures() const {
+  const std::lock_guard lock(mutex_);
+  return failures_;
+}
+
+TransferTotals TransferContext::totals() const {
+  const std::lock_guard lock(mutex_);
+  return {files, directories, bytes, failed_};
+}
+
+Status copy_metadata(TransferContext& context, Store::Handle source, const struct stat& attributes,
+                     Store::Handle destination) {
+  // In this order, since a change of owner drops capabilities, and the mode may forbid setting attributes.
+  const mode_t mode = copy_owner(context.to, attributes, destination, "");
+  std::vector<Store::Attribute> extended;
+  if (const Status status = context.from.get_attributes(source, extended)) return status;
+  for (const Store::Attribute& attribute : extended) {
+    const Status status = context.to.set_attribute(destination, attribute);
+    // As with cp -a, a destination need not support them. Other name spaces are the site's affair.
+    if (status != 0 && status != ENOTSUP && attribute.name.starts_with("user.")) return status;
+  }
+  return copy_mode_and_times(context.to, attributes, mode, destination, "");
+}
+
+Status copy_metadata(Store& to, const struct stat& attributes, Store::Handle directory,
+                     const std::string& name) {
+  return copy_mode_and_times(to, attributes, copy_owner(to, attributes, directory, name), directory, name);
+}
+
+}  // namespace headpond::services
