@@ -12,12 +12,13 @@ namespace headpond::fs {
 inline constexpr int64_t kSharedOffset = -1;
 
 // The buffers' total must fit in ssize_t. If one faults, leave by longjmp and call Session::abandon.
-Result<size_t> read(Session& session, Description description, std::span<const iovec> buffers, int64_t offset);
+Result<size_t> read(Session& session, Description description, std::span<const iovec> buffers,
+                    int64_t offset);
 
 // Appends if the description has O_APPEND or `append` is set. `end`, if given, gets the offset after the last
 // byte. A pool that fills part way gives a short count.
-Result<size_t> write(Session& session, Description description, std::span<const iovec> buffers, int64_t offset,
-                     bool append = false, uint64_t* end = nullptr);
+Result<size_t> write(Session& session, Description description, std::span<const iovec> buffers,
+                     int64_t offset, bool append = false, uint64_t* end = nullptr);
 
 // As lseek, with SEEK_DATA and SEEK_HOLE. Also for directories.
 Result<uint64_t> seek(Session& session, Description description, int64_t offset, int whence);

@@ -30,8 +30,9 @@ struct LockWait {
   uint32_t value;
 };
 
-// Takes, changes or drops a lock. EAGAIN if another's is in the way; then `wait`, if given, is filled, and the
-// caller counts as waiting until it gets a lock or calls stop_waiting. EDEADLK if that wait could never end.
+// Takes, changes or drops a lock. EAGAIN if another's is in the way; then `wait`, if given, is filled, and
+// the caller counts as waiting until it gets a lock or calls stop_waiting. EDEADLK if that wait could never
+// end.
 Status set_lock(Session& session, Description description, const FileLock& lock, LockWait* wait = nullptr);
 void stop_waiting(Session& session, const FileLock& lock);
 
@@ -40,5 +41,8 @@ Result<FileLock> test_lock(Session& session, Description description, const File
 
 // What closing any descriptor of a file does to its process's locks. Nearly free if the file has none.
 void release_record_locks(Session& session, Description description, Holder holder, uint64_t owner = 0);
+
+// Hands a process's locks on the file to another holder: after exec, the same process's new one.
+void move_record_locks(Session& session, Description description, Holder from, Holder to);
 
 }  // namespace headpond::fs

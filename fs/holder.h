@@ -16,6 +16,9 @@ inline constexpr uint32_t kMaxHolders = 65535;
 // calls it often. The volume calls it too before it reports a lock as taken or the pool as full.
 size_t reap_holders(Session& session);
 
+// Whether the kernel still has the holder's token open. True also when it cannot be asked.
+bool holder_lives(Session& session, Holder holder);
+
 // How many holders have not been reaped.
 size_t count_holders(Session& session);
 

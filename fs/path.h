@@ -27,7 +27,8 @@ enum class Follow : bool { kNo, kYes };
 // The inode that a path names. `follow` is for the last component.
 Result<Node> resolve(Session& session, const Credentials& who, Path& path, Follow follow);
 
-// Walks all but the last component. Calls on two paths do this first for each, to learn whether both stay inside.
+// Walks all but the last component. Calls on two paths do this first for each, to learn whether both stay
+// inside.
 Status resolve_parent(Session& session, const Credentials& who, Path& path);
 
 struct FoundPath {

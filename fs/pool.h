@@ -12,7 +12,7 @@ inline constexpr uint64_t kMinPoolBytes = uint64_t{16} << 20;
 inline constexpr uint64_t kMaxPoolBytes = uint64_t{8} << 40;
 
 struct PoolOptions {
-  std::string pool_path;   // Absolute. A DAX device, or a file, which is made (mode 0600) if missing or empty.
+  std::string pool_path;  // Absolute. A DAX device, or a file, which is made (mode 0600) if missing or empty.
   std::string state_path;  // Absolute, on tmpfs. The auxiliary state: a sparse file, made here.
   // Of a new pool, rounded down to 2 MiB; 0 means all of a device. A pool that holds a volume keeps its size.
   uint64_t size_bytes = 0;
@@ -22,10 +22,10 @@ struct PoolOptions {
 // Every `error` is a sentence for the user, with the cause and the next step.
 class Pool {
  public:
-  // Formats a new pool, or checks one that holds a volume and rebuilds its auxiliary state. Refuses, and leaves
-  // untouched, one that holds anything else, has a newer format, is damaged, or is in use (which lasts until
-  // every process that attached it has gone). Returns null on failure, with no new file left. Starts threads,
-  // and joins them. The object may be carried across fork.
+  // Formats a new pool, or checks one that holds a volume and rebuilds its auxiliary state. Refuses, and
+  // leaves untouched, one that holds anything else, has a newer format, is damaged, or is in use (which lasts
+  // until every process that attached it has gone). Returns null on failure, with no new file left. Starts
+  // threads, and joins them. The object may be carried across fork.
   static std::unique_ptr<Pool> open(const PoolOptions& options, std::string& error);
 
   // Joins a pool that is already open, by its state file: for a keeper that follows one that died.
@@ -40,7 +40,8 @@ class Pool {
   const std::string& salvage_note() const { return salvage_note_; }
 
   // Backs one more 2 MiB piece with memory, if fewer than `ahead_bytes` are ready in front of a part of the
-  // allocator that is in use; UINT64_MAX asks for the whole pool. Returns whether it did. Any thread may call it.
+  // allocator that is in use; UINT64_MAX asks for the whole pool. Returns whether it did. Any thread may call
+  // it.
   Result<bool> back_more(uint64_t ahead_bytes);
 
   // Makes Volume::stopped() true, lets calls in progress end (for up to two seconds), finishes those of dead
@@ -49,6 +50,7 @@ class Pool {
 
  private:
   Pool() = default;
+  void keep_probe();
 
   Volume volume_;
   bool reopened_ = false;

@@ -18,16 +18,47 @@ class Session {
   void end();
 
   // In a forked child: lets go of the parent's slot without touching it.
-  void forget();
+  void forget() { slot_ = nullptr; }
 
-  // After a call was left by longjmp, or its vfork child was killed: finishes or undoes it, and drops its locks.
+  // After a call was left by longjmp, or its vfork child was killed: finishes or undoes it, and drops its
+  // locks.
   void abandon();
 
-  bool active() const;
-  Volume& volume() const;
+  bool active() const { return slot_ != nullptr; }
+  Volume& volume() const { return *volume_; }
 
   // Finishes the calls of all threads that have died. The daemon calls it now and then, to get space back.
   void repair_dead();
+
+  // The rest is for fs/ itself.
+
+  // Returns whether that slot's thread was dead, with a call left to finish.
+  bool repair_if_dead(uint32_t index);
+
+  uint32_t index() const { return index_; }
+  Slot& slot() const { return *slot_; }
+  Intent& intent() const { return volume_->at<Intent>(kIntentsOffset, index_); }
+
+  // The segment to try first, in the pool or in the heap.
+  uint32_t& home_segment(bool in_heap) { return home_segments_[in_heap ? 1 : 0]; }
+
+  // What the last attempt that gave kBusy was stopped by.
+  Lock*& obstacle() { return obstacle_; }
+
+ private:
+  void take_slot(Volume& volume, uint32_t index);
+
+  Volume* volume_ = nullptr;
+  Slot* slot_ = nullptr;
+  Lock* obstacle_ = nullptr;
+  uint32_t index_ = 0;
+  uint32_t home_segments_[2] = {};
 };
+
+// Whether a slot's thread is in the middle of a change.
+bool is_busy(const Slot& slot);
+
+// Adds to one of the session's own counters.
+inline void count(Shared<uint64_t>& counter, uint64_t amount = 1) { counter.set(counter.get() + amount); }
 
 }  // namespace headpond::fs

@@ -44,7 +44,8 @@ class [[nodiscard]] Result {
   int error_ = 0;
 };
 
-// One life of one inode. It holds no reference: once the inode is gone, calls on it give ENOENT. Never 0 or 1.
+// One life of one inode. It holds no reference: once the inode is gone, calls on it give ENOENT. Never 0
+// or 1.
 enum class Node : uint64_t { kNone = 0 };
 
 // An open file description: offset, flags and locks, shared by every holder that has a reference to it.
@@ -59,7 +60,9 @@ struct Credentials {
   std::span<const gid_t> groups;
   bool privileged = false;  // Passes permission checks as root does.
 
-  bool in_group(gid_t group) const { return group == gid || std::ranges::find(groups, group) != groups.end(); }
+  bool in_group(gid_t group) const {
+    return group == gid || std::ranges::find(groups, group) != groups.end();
+  }
 };
 
 // Nanoseconds since 1970. Times outside the years 1678 to 2261 are clamped.
@@ -74,8 +77,9 @@ class Callback<R(Args...)> {
   template <typename F>
     requires std::is_invocable_r_v<R, const F&, Args...>
   Callback(const F& function)
-      : function_(&function),
-        call_([](const void* target, Args... args) -> R { return (*static_cast<const F*>(target))(args...); }) {}
+      : function_(&function), call_([](const void* target, Args... args) -> R {
+          return (*static_cast<const F*>(target))(args...);
+        }) {}
 
   R operator()(Args... args) const { return call_(function_, args...); }
 

@@ -1,4 +1,5 @@
-// Extended attributes in the user, trusted and security name spaces. An inode's take at most 256 KiB together.
+// Extended attributes in the user, trusted and security name spaces. An inode's take at most 256 KiB
+// together.
 #pragma once
 
 #include "fs/types.h"

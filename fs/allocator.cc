@@ -1,0 +1,90 @@
+#include "fs/allocator.h"
+
+#include "fs/lock.h"
+#include "fs/segment.h"
+
+namespace headpond::fs {
+namespace {
+
+bool enter(Session& session, uint32_t index, bool wait) {
+  Segment& segment = session.volume().segment(index);
+  session.slot().segment.set(session.volume().offset_of(&segment));
+  while (!try_claim(session, segment.lock)) {
+    if (!wait) {
+      session.slot().segment.set(Offset::kNone);
+      return false;
+    }
+    wait_until_free(session, segment.lock);
+  }
+  return true;
+}
+
+void leave(Session& session, uint32_t index) {
+  release_claim(session.volume().segment(index).lock);
+  session.slot().segment.set(Offset::kNone);
+}
+
+uint32_t segment_of(const Volume& volume, Allocation piece) {
+  return volume.chunk(raw(offset_of(piece)) / kChunkBytes).segment;
+}
+
+}  // namespace
+
+Allocation allocate_storage(Session& session, Class of) {
+  Volume& volume = session.volume();
+  const uint32_t count = volume.layout().segment_count;
+  const uint32_t first = in_heap(of) ? count : 0;
+  uint32_t& home = session.home_segment(in_heap(of));
+  // A busy segment is skipped. Only when all the others are full is it waited for.
+  bool skipped = false;
+  for (uint32_t step = 0; step < (skipped ? 2 * count : count); ++step) {
+    const uint32_t index = first + home;
+    if (enter(session, index, step >= count)) {
+      const Allocation piece = SegmentSpace(volume, index).take(of, session.slot().fresh);
+      leave(session, index);
+      if (piece != Allocation::kNone) return piece;
+    } else {
+      skipped = true;
+    }
+    home = home + 1 == count ? 0 : home + 1;
+  }
+  return Allocation::kNone;
+}
+
+void free_storage(Session& session, AllocationList& list) {
+  Volume& volume = session.volume();
+  for (uint64_t left = list.count.get(); left > 0; --left) {
+    Shared<Allocation>& item = list.items[left - 1];
+    const Allocation piece = item.get();
+    if (piece == Allocation::kNone) continue;
+    const uint32_t index = segment_of(volume, piece);
+    enter(session, index, true);
+    SegmentSpace(volume, index).give_back(piece);
+    item.set(Allocation::kNone);
+    leave(session, index);
+  }
+  list.count.set(0);
+}
+
+// The thread was taking or freeing a piece, and may or may not have marked it. Either way the piece is on the
+// list that is now to be freed, and nobody else can have taken it, so it is safe to mark as free.
+void repair_segment(Session& session) {
+  Volume& volume = session.volume();
+  Slot& slot = session.slot();
+  if (slot.segment.get() == Offset::kNone) return;
+  const Segment& segment = volume.at<Segment>(slot.segment.get());
+  if (!owns(session, segment.lock)) return slot.segment.set(Offset::kNone);
+
+  const auto index = static_cast<uint32_t>(&segment - &volume.segment(0));
+  SegmentSpace space(volume, index);
+  AllocationList& list = slot.progress.get() == Slot::kApplied ? slot.retired : slot.fresh;
+  for (Shared<Allocation>& item : std::span(list.items, list.count.get())) {
+    if (item.get() == Allocation::kNone || segment_of(volume, item.get()) != index) continue;
+    space.force_free(item.get());
+    item.set(Allocation::kNone);
+  }
+  space.rebuild();
+  leave(session, index);
+}
+
+}  // namespace headpond::fs

@@ -1,0 +1,121 @@
+#include "fs/attributes.h"
+
+#include "fs/inode.h"
+#include "fs/os.h"
+
+namespace headpond::fs {
+namespace {
+
+constexpr int64_t kSecond = os::kNanosecondsPerSecond;
+
+timespec to_timespec(Time time) {
+  const int64_t seconds = time / kSecond - (time % kSecond < 0 ? 1 : 0);
+  return {seconds, time - seconds * kSecond};
+}
+
+Time to_time(timespec time) {
+  constexpr int64_t kMaxSeconds = INT64_MAX / kSecond - 1;
+  const int64_t seconds = std::clamp<int64_t>(time.tv_sec, -kMaxSeconds, kMaxSeconds);
+  return seconds * kSecond + (seconds == time.tv_sec ? time.tv_nsec : 0);
+}
+
+bool is_valid(timespec time) {
+  return time.tv_nsec == UTIME_NOW || time.tv_nsec == UTIME_OMIT ||
+         (time.tv_nsec >= 0 && time.tv_nsec < kSecond);
+}
+
+bool keeps_set_group(const Credentials& who, gid_t gid) { return who.privileged || who.in_group(gid); }
+
+// `stage` checks and stages a change of attributes.
+template <typename Stage>
+Status change(Session& session, Node node, Stage stage) {
+  return with_inode(session, node, [&](const Handle& file) {
+    Transaction transaction(session);
+    if (const Status error = stage(transaction, *file.inode)) return error;
+    touch_changed(session.volume(), *file.inode, os::now());
+    transaction.commit({Operation::kAttributes, node});
+    return 0;
+  });
+}
+
+}  // namespace
+
+Status stat(Session& session, Node node, struct stat& result, timespec* birth) {
+  const Handle file(session.volume(), node);
+  const Inode& inode = *file.inode;
+  result = {};
+  result.st_dev = session.volume().device();
+  result.st_ino = raw(file.id());
+  result.st_mode = inode.mode.get();
+  result.st_nlink = inode.links.get();
+  result.st_uid = inode.uid.get();
+  result.st_gid = inode.gid.get();
+  result.st_rdev = inode.device.get();
+  result.st_size = static_cast<off_t>(S_ISDIR(result.st_mode) ? kBlockBytes : inode.size.get());
+  result.st_blksize = kBlockBytes;
+  // In whole blocks, or programs would take a tiny file for a sparse one.
+  result.st_blocks = static_cast<blkcnt_t>(round_up(inode.allocated.get(), kBlockBytes) / 512);
+  result.st_atim = to_timespec(inode.accessed.get());
+  result.st_mtim = to_timespec(inode.modified.get());
+  result.st_ctim = to_timespec(inode.changed.get());
+  if (birth != nullptr) *birth = to_timespec(inode.born.get());
+  return file.alive() ? 0 : ENOENT;
+}
+
+Status access(Session& session, const Credentials& who, Node node, int wanted) {
+  const Handle file(session.volume(), node);
+  const bool permitted = permits(who, *file.inode, wanted);
+  return !file.alive() ? ENOENT : permitted ? 0 : EACCES;
+}
+
+Status set_mode(Session& session, const Credentials& who, Node node, mode_t mode) {
+  return change(session, node, [&](Transaction& transaction, Inode& inode) {
+    if (S_ISLNK(inode.mode.get())) return EOPNOTSUPP;
+    if (!acts_as_owner(who, inode)) return EPERM;
+    const mode_t allowed = keeps_set_group(who, inode.gid.get()) ? 07777 : 07777 & ~S_ISGID;
+    transaction.set(inode.mode, (inode.mode.get() & S_IFMT) | (mode & allowed));
+    return 0;
+  });
+}
+
+Status set_owner(Session& session, const Credentials& who, Node node, uid_t uid, gid_t gid) {
+  return change(session, node, [&](Transaction& transaction, Inode& inode) {
+    const bool sets_uid = uid != static_cast<uid_t>(-1);
+    const bool sets_gid = gid != static_cast<gid_t>(-1);
+    const uint32_t old_mode = inode.mode.get();
+    uint32_t mode = old_mode;
+    if (!S_ISDIR(mode)) {
+      mode &= ~S_ISUID;
+      if ((mode & S_IXGRP) != 0 || !keeps_set_group(who, inode.gid.get())) mode &= ~S_ISGID;
+    }
+    if (!who.privileged) {
+      if ((sets_uid || sets_gid || mode != old_mode) && who.uid != inode.uid.get()) return EPERM;
+      if (sets_uid && uid != who.uid) return EPERM;
+      if (sets_gid && gid != inode.gid.get() && !who.in_group(gid)) return EPERM;
+    }
+    if (sets_uid) transaction.set(inode.uid, uid);
+    if (sets_gid) transaction.set(inode.gid, gid);
+    if (mode != old_mode) transaction.set(inode.mode, mode);
+    return 0;
+  });
+}
+
+Status set_times(Session& session, const Credentials& who, Node node, timespec accessed, timespec modified) {
+  if (!is_valid(accessed) || !is_valid(modified)) return EINVAL;
+  if (accessed.tv_nsec == UTIME_OMIT && modified.tv_nsec == UTIME_OMIT) return 0;
+  return change(session, node, [&](Transaction& transaction, Inode& inode) {
+    if (!acts_as_owner(who, inode)) {
+      if (accessed.tv_nsec != UTIME_NOW || modified.tv_nsec != UTIME_NOW) return EPERM;
+      if (!permits(who, inode, W_OK)) return EACCES;
+    }
+    const Time now = os::now();
+    const auto stage = [&](Shared<Time>& word, timespec time) {
+      if (time.tv_nsec != UTIME_OMIT) transaction.set(word, time.tv_nsec == UTIME_NOW ? now : to_time(time));
+    };
+    stage(inode.accessed, accessed);
+    stage(inode.modified, modified);
+    return 0;
+  });
+}
+
+}  // namespace headpond::fs

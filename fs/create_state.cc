@@ -1,0 +1,114 @@
+// Lays out the state file, and sets up the parts that do not depend on what the volume holds.
+#include <sys/random.h>
+#include <sys/stat.h>
+
+#include "fs/backing.h"
+#include "fs/holder.h"
+#include "fs/rebuild.h"
+#include "fs/segment.h"
+
+namespace headpond::fs {
+namespace {
+
+constexpr uint64_t kMinSegmentChunks = 4;
+constexpr uint64_t kMaxHeapBytes = uint64_t{96} << 30;  // Index links reach 128 GiB.
+constexpr uint64_t kMaxBytesBeforeHeap = uint64_t{128} << 20;
+
+uint32_t first_storage_chunk(const StateLayout& layout) {
+  return raw(storage_offset(layout.slot_count, layout.pool_bytes)) / kChunkBytes;
+}
+
+// Most of it is address space that is never backed.
+StateLayout lay_out(uint64_t pool_bytes, uint32_t slot_count) {
+  StateLayout layout{.pool_bytes = pool_bytes, .slot_count = slot_count};
+  const uint64_t chunks = pool_bytes / kChunkBytes - first_storage_chunk(layout);
+  const uint64_t cores = std::max(1L, sysconf(_SC_NPROCESSORS_ONLN));
+  layout.segment_count = std::clamp<uint64_t>(chunks / kMinSegmentChunks, 1, 2 * cores);
+  const uint64_t heap_bytes =
+      std::min(round_up(pool_bytes, 2 * kChunkBytes) / 2 + 32 * kChunkBytes, kMaxHeapBytes);
+  const uint64_t all_chunks = (pool_bytes + kMaxBytesBeforeHeap + heap_bytes) / kChunkBytes;
+
+  uint64_t end = pool_bytes + sizeof(StateHeader);
+  const auto place = [&end](uint64_t bytes, uint64_t alignment = kBlockBytes) {
+    const Offset start{round_up(end, alignment)};
+    end = raw(start) + bytes;
+    return start;
+  };
+  layout.lifelines = place(slot_count * sizeof(Lifeline));
+  layout.segments = place(2 * layout.segment_count * sizeof(Segment));
+  layout.backing = place(all_chunks);
+  layout.holders = place((kMaxHolders + 1) * sizeof(uint64_t));
+  layout.slots = place(slot_count * sizeof(Slot));
+  layout.heap = place(heap_bytes, kChunkBytes);
+  layout.chunks = place(all_chunks * sizeof(ChunkState));
+  layout.heap_classes = place((kMaxBytesBeforeHeap + heap_bytes) / kBlockBytes);
+  layout.shadows = place(pool_bytes / sizeof(Inode) * sizeof(Shadow), kChunkBytes);
+  layout.total_bytes = round_up(end, kChunkBytes);
+  return layout;
+}
+
+void start_lifelines(const Volume& volume) {
+  pthread_mutexattr_t attributes;
+  pthread_mutexattr_init(&attributes);
+  pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+  pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
+  for (uint32_t index = 0; index < volume.layout().slot_count; ++index) {
+    pthread_mutex_init(&volume.at<Lifeline>(volume.layout().lifelines, index).mutex, &attributes);
+  }
+  pthread_mutexattr_destroy(&attributes);
+}
+
+void start_segments(Volume& volume, uint32_t first_index, uint64_t first_chunk, uint64_t end_chunk) {
+  const uint64_t count = volume.layout().segment_count;
+  for (uint32_t part = 0; part < count; ++part) {
+    Segment& segment = volume.segment(first_index + part);
+    segment.first_chunk = first_chunk + (end_chunk - first_chunk) * part / count;
+    segment.end_chunk = first_chunk + (end_chunk - first_chunk) * (part + 1) / count;
+    segment.frontier.set(segment.first_chunk);
+    SegmentSpace(volume, first_index + part).rebuild();
+  }
+}
+
+}  // namespace
+
+std::string create_state(PoolFile& pool, uint64_t pool_bytes, uint32_t slot_count,
+                         const std::string& state_path, bool force_flush, Volume& volume) {
+  const auto header = std::make_unique<StateHeader>();
+  struct stat identity;
+  if (pool.path().size() >= sizeof(header->pool_path))
+    return cannot("use the pool", pool.path(), ENAMETOOLONG);
+  if (fstat(pool.descriptor(), &identity) != 0 ||
+      getrandom(&header->hash_seed, sizeof(header->hash_seed), 0) < 0) {
+    return cannot("set up the pool", pool.path(), errno);
+  }
+  const StateLayout layout = lay_out(pool_bytes, slot_count);
+  header->magic = kStateMagic;
+  header->layout = layout;
+  header->medium = pool.medium();
+  header->flushes = force_flush || pool.medium() == Medium::kFsDax || pool.medium() == Medium::kDevDax;
+  header->pool_device = identity.st_dev;
+  header->pool_inode = identity.st_ino;
+  pool.path().copy(header->pool_path, pool.path().size());
+
+  const os::File state(state_path.c_str(), O_RDWR);
+  int error = state.error();
+  if (error == 0 &&
+      (ftruncate(state.descriptor(), static_cast<off_t>(layout.total_bytes - pool_bytes)) != 0 ||
+       pwrite(state.descriptor(), header.get(), sizeof(StateHeader), 0) < 0)) {
+    error = errno;
+  }
+  if (error != 0) return cannot("write the state file", state_path, error);
+  pool.share();
+  if (error = volume.attach(state_path.c_str()); error != 0)
+    return cannot("map the pool", pool.path(), error);
+  if (!back_range(volume, Offset{pool_bytes}, raw(layout.slots) - pool_bytes)) {
+    return cannot("write the state file", state_path, ENOSPC);
+  }
+  start_lifelines(volume);
+  start_segments(volume, 0, first_storage_chunk(layout), pool_bytes / kChunkBytes);
+  start_segments(volume, layout.segment_count, raw(layout.heap) / kChunkBytes,
+                 raw(layout.chunks) / kChunkBytes);
+  return "";
+}
+
+}  // namespace headpond::fs

@@ -1,0 +1,239 @@
+#include "fs/index.h"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+namespace headpond::fs {
+namespace {
+
+constexpr unsigned kEntryBits = 37;  // Enough for the lines of the largest pool.
+constexpr unsigned kTagBits = 64 - kEntryBits;
+constexpr uint64_t kEntryMask = (uint64_t{1} << kEntryBits) - 1;
+constexpr unsigned kLinks = 1 << Branch::kBits;
+constexpr unsigned kMaxDepth = 60;
+
+constexpr Offset entry_of(uint64_t item) { return Offset{(item & kEntryMask) * kLineBytes}; }
+constexpr bool is_branch(uint32_t link) { return (link & 1) != 0; }
+constexpr Line line_of(uint32_t link) { return Line{link >> 1}; }
+constexpr unsigned link_index(uint64_t hash, unsigned depth) { return hash >> (64 - depth) & (kLinks - 1); }
+
+// In a directory that has died this may wander through others' branches, but it always ends on a bucket or on
+// nothing. False for nothing.
+bool descend(const Volume& volume, const Handle& directory, uint64_t hash, BucketSpot& spot) {
+  Shared<uint32_t>* link = &directory.shadow->index;
+  uint32_t value = link->get();
+  unsigned depth = 0;
+  while (is_branch(value) && depth < kMaxDepth) {
+    depth += Branch::kBits;
+    link = &volume.at<Branch>(line_of(value)).links[link_index(hash, depth)];
+    value = link->get();
+  }
+  spot = {&volume.at<Bucket>(line_of(value)), link, value, depth};
+  return value != 0 && !is_branch(value);
+}
+
+// Finds the bucket, and starts a read of it. False if the directory is gone.
+bool begin_read(Session& session, const Handle& directory, uint64_t hash, BucketSpot& spot,
+                ReadCheck& check) {
+  do {
+    if (!descend(session.volume(), directory, hash, spot)) return false;
+    check = ReadCheck(session, spot.bucket->lock);
+  } while (spot.link->get() != spot.link_value);
+  return directory.alive();
+}
+
+Shared<uint64_t>* find_item(const Volume& volume, Bucket& bucket, uint64_t hash, std::string_view name,
+                            Offset& entry) {
+  for (Shared<uint64_t>& item : bucket.items) {
+    const uint64_t value = item.get();
+    if (((value ^ hash) & ~kEntryMask) != 0 || value == 0) continue;
+    entry = entry_of(value);
+    if (volume.at<Entry>(entry).name() == name) return &item;
+  }
+  return nullptr;
+}
+
+// The links that share the spot's bucket.
+std::span<Shared<uint32_t>> group_of(const BucketSpot& spot, uint64_t hash) {
+  if (spot.depth == 0) return {spot.link, 1};
+  const unsigned index = link_index(hash, spot.depth);
+  Shared<uint32_t>* links = spot.link - index;
+  unsigned size = 1;
+  while (size < kLinks && links[index ^ size].get() == spot.link_value) size *= 2;
+  return {links + round_down(index, size), size};
+}
+
+// An empty bucket, locked. Whoever else has its lock followed a stale link, and lets go at once.
+Result<uint32_t> new_bucket(Transaction& transaction) {
+  const Offset offset = transaction.allocate(Class::kBucket);
+  if (offset == Offset::kNone) return Error{ENOSPC};
+  Bucket& bucket = transaction.volume().at<Bucket>(offset);
+  lock(transaction.session(), bucket.lock);
+  begin_change(bucket.lock);
+  for (Shared<uint64_t>& item : bucket.items) item.set(0);
+  return raw(transaction.volume().line_at(offset)) << 1;
+}
+
+// Puts a branch above a bucket that has only one link.
+Status deepen(Transaction& transaction, const BucketSpot& spot) {
+  const Offset offset = spot.depth < kMaxDepth ? transaction.allocate(Class::kBranch) : Offset::kNone;
+  if (offset == Offset::kNone) return ENOSPC;
+  for (Shared<uint32_t>& link : transaction.volume().at<Branch>(offset).links) link.set(spot.link_value);
+  transaction.set(*spot.link, raw(transaction.volume().line_at(offset)) << 1 | 1);
+  return 0;
+}
+
+// Gives the upper half of a bucket's links, and their items, to a new bucket.
+Status halve(Transaction& transaction, const BucketSpot& spot, std::span<Shared<uint32_t>> group) {
+  const Volume& volume = transaction.volume();
+  const Result<uint32_t> upper = new_bucket(transaction);
+  if (!upper) return upper.error();
+  const unsigned bit = spot.depth - std::countr_zero(group.size());  // From the top of the hash.
+  Shared<uint64_t>* moved = volume.at<Bucket>(line_of(*upper)).items;
+  for (Shared<uint64_t>& item : spot.bucket->items) {
+    const uint64_t value = item.get();
+    const uint64_t hash =
+        bit < kTagBits ? value : hash_name(volume, volume.at<Entry>(entry_of(value)).name());
+    if ((hash >> (63 - bit) & 1) == 0) continue;
+    (moved++)->set(value);
+    transaction.set(item, 0);
+  }
+  for (Shared<uint32_t>& link : group.last(group.size() / 2)) transaction.set(link, *upper);
+  return 0;
+}
+
+// Frees all that hangs from the first of `links`, and clears every one of them that is the same.
+void destroy_first(Session& session, std::span<Shared<uint32_t>> links) {
+  const uint32_t value = links[0].get();
+  if (value == 0) return;
+  if (is_branch(value)) {
+    const std::span below(session.volume().at<Branch>(line_of(value)).links);
+    for (unsigned index = 0; index < kLinks; ++index) destroy_first(session, below.subspan(index));
+  }
+  Transaction transaction(session);
+  for (Shared<uint32_t>& link : links) {
+    if (link.get() == value) transaction.set(link, 0);
+  }
+  transaction.retire(line_of(value), is_branch(value) ? Class::kBranch : Class::kBucket);
+  transaction.commit();
+}
+
+}  // namespace
+
+uint64_t hash_name(const Volume& volume, std::string_view name) {
+  return XXH3_64bits_withSeed(name.data(), name.size(), volume.header().hash_seed);
+}
+
+Result<Found> lookup(Session& session, const Handle& directory, std::string_view name) {
+  const Volume& volume = session.volume();
+  const uint64_t hash = hash_name(volume, name);
+  for (;;) {
+    BucketSpot spot;
+    ReadCheck check;
+    if (!begin_read(session, directory, hash, spot, check)) return Error{ENOENT};
+    Offset offset = Offset::kNone;
+    if (find_item(volume, *spot.bucket, hash, name, offset) == nullptr) {
+      if (check.valid()) return Error{ENOENT};
+      continue;
+    }
+    const Entry& entry = volume.at<Entry>(offset);
+    const InodeId id = entry.inode.get();
+    const uint8_t type = entry.type;
+    if (!check.valid()) continue;  // Before the id is followed: it could be anything.
+    __builtin_prefetch(&volume.inode(id));
+    const Node node = make_node(id, volume.shadow(id).generation.get());
+    if (check.valid()) return Found{node, offset, type};
+  }
+}
+
+Status LockedName::acquire(Session& session, const Handle& directory, std::string_view name) {
+  const Volume& volume = session.volume();
+  directory_ = directory;
+  name_ = name;
+  hash_ = hash_name(volume, name);
+  if (!descend(volume, directory, hash_, spot_)) return ENOENT;
+  if (const Status busy = try_lock(session, spot_.bucket->lock)) return busy;
+  if (spot_.link->get() != spot_.link_value) return kBusy;
+  // A remover takes the drain and then looks at each bucket's lock; we did the reverse, so one sees the
+  // other.
+  if (directory.shadow->drain.held()) {
+    session.obstacle() = &directory.shadow->drain;
+    return kBusy;
+  }
+  if (directory.inode->links.get() == 0 || !directory.alive()) return ENOENT;
+  Offset unused;
+  item_ = find_item(volume, *spot_.bucket, hash_, name, unused);
+  return 0;
+}
+
+Offset LockedName::entry() const { return entry_of(item_->get()); }
+
+Handle LockedName::target(const Volume& volume) const {
+  const InodeId id = volume.at<Entry>(entry()).inode.get();
+  return {volume, make_node(id, volume.shadow(id).generation.get())};
+}
+
+Status LockedName::make_room(Session& session) {
+  for (Shared<uint64_t>& item : spot_.bucket->items) {
+    if (item.get() == 0) {
+      free_item_ = &item;
+      return 0;
+    }
+  }
+  Transaction transaction(session);
+  const std::span group = group_of(spot_, hash_);
+  if (const Status error =
+          group.size() == 1 ? deepen(transaction, spot_) : halve(transaction, spot_, group)) {
+    return error;
+  }
+  begin_change(spot_.bucket->lock);
+  transaction.commit();
+  return kBusy;
+}
+
+void LockedName::stage_set(Transaction& transaction, Offset entry) {
+  begin_change(spot_.bucket->lock);
+  transaction.set(exists() ? *item_ : *free_item_, (hash_ & ~kEntryMask) | raw(entry) / kLineBytes);
+}
+
+void LockedName::stage_remove(Transaction& transaction) {
+  begin_change(spot_.bucket->lock);
+  transaction.set(*item_, 0);
+}
+
+Status view_bucket(Session& session, const Handle& directory, uint64_t hash, BucketView& view) {
+  BucketSpot spot;
+  if (!begin_read(session, directory, hash, spot, view.check)) return ENOENT;
+  const unsigned shared_bits = spot.depth - std::countr_zero(group_of(spot, hash).size());
+  view.last_hash = hash | ~uint64_t{0} >> shared_bits;
+  view.lock = &spot.bucket->lock;
+  view.count = 0;
+  for (const Shared<uint64_t>& item : spot.bucket->items) {
+    if (const uint64_t value = item.get()) view.entries[view.count++] = entry_of(value);
+  }
+  return 0;
+}
+
+Status hold_empty(Session& session, const Handle& directory) {
+  if (const Status busy = try_lock(session, directory.shadow->drain)) return busy;
+  BucketView view;
+  for (uint64_t hash = 0;; hash = view.last_hash + 1) {
+    if (const Status error = view_bucket(session, directory, hash, view)) return error;
+    if (view.count != 0 && view.check.valid()) return ENOTEMPTY;
+    if (view.lock->held() || !view.check.valid()) {
+      session.obstacle() = view.lock;
+      return kBusy;
+    }
+    if (view.last_hash == UINT64_MAX) return 0;
+  }
+}
+
+Status create_index(Transaction& transaction, Shadow& shadow) {
+  const Result<uint32_t> link = new_bucket(transaction);
+  if (link) transaction.set(shadow.index, *link);
+  return link.error();
+}
+
+void destroy_index(Session& session, Shadow& shadow) { destroy_first(session, {&shadow.index, 1}); }
+
+}  // namespace headpond::fs

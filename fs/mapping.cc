@@ -1,0 +1,87 @@
+#include "fs/mapping.h"
+
+#include "fs/extents.h"
+#include "fs/open_file.h"
+#include "fs/os.h"
+#include "fs/range_lock.h"
+
+namespace headpond::fs {
+namespace {
+
+// Requires that the file is drained. Leaves only local extents in the range, with zeros past the end of the
+// file.
+Status materialize(Session& session, const Handle& file, const uint64_t first, const uint64_t end) {
+  Volume& volume = session.volume();
+  Inode& inode = *file.inode;
+  const uint64_t size = inode.size.get();
+  if (const Status error = leave_inline(session, file)) return error;
+  if (end > round_up(size, kBlockBytes)) file.shadow->flags.set(file.shadow->flags.get() | Shadow::kOverhang);
+  zero_range(volume, inode, std::max(first, size), end);
+  for (uint64_t at = first; at < end;) {
+    const Span span = find_span(volume, inode, at);
+    if (span.extent.is_zero()) {
+      if (const Status error = fill_hole(session, inode, at, end - at)) return error;
+      continue;
+    }
+    if (span.extent.kind() == Extent::kUnwritten) {
+      volume.media().zero(volume.data(span.extent.offset()), span.end - span.start);
+      Transaction transaction(session);
+      transaction.set(*span.link, span.extent.as(Extent::kLocal));
+      transaction.commit();
+    }
+    at = span.end;
+  }
+  return 0;
+}
+
+}  // namespace
+
+Status map_range(Session& session, Description description, uint64_t offset, uint64_t length,
+                 Callback<Status(const MappedRun&)> take) {
+  const Opened opened(session.volume(), description);
+  if (opened.record.type.get() != S_IFREG) return ENODEV;
+  if (offset % kBlockBytes != 0 || length % kBlockBytes != 0 || opened.file.shadow->pins.get() == 0)
+    return EINVAL;
+  if (offset > kMaxFileBytes || length > kMaxFileBytes - offset) return EOVERFLOW;
+  if (length > session.volume().size_bytes()) return ENOSPC;
+  const uint64_t end = offset + length;
+  if (const Status error = with_drained(session, opened.file,
+                                        [&] { return materialize(session, opened.file, offset, end); })) {
+    return error;
+  }
+
+  MappedRun run{offset, 0, 0};
+  for (uint64_t at = offset; at < end;) {
+    const Span span = find_span(session.volume(), *opened.file.inode, at);
+    const uint64_t storage = raw(span.storage_at(at));
+    if (storage != run.pool_offset + run.length) {
+      if (const Status error = run.length == 0 ? 0 : take(run)) return error;
+      run = {at, storage, 0};
+    }
+    at = std::min(span.end, end);
+    run.length = at - run.file_offset;
+  }
+  return run.length == 0 ? 0 : take(run);
+}
+
+Status sync_mapped(Session& session, Description description, uint64_t offset, uint64_t length) {
+  Volume& volume = session.volume();
+  const Opened opened(volume, description);
+  with_inode(session, opened.file.node, [&](const Handle& file) {
+    const uint64_t end = std::min(offset + length, file.inode->size.get());
+    for (uint64_t at = offset; volume.media().flushes() && at < end;) {
+      const Span span = find_span(volume, *file.inode, at);
+      if (span.extent.has_bytes())
+        volume.media().flush(volume.data(span.storage_at(at)), std::min(span.end, end) - at);
+      at = span.end;
+    }
+    touch_modified(volume, *file.inode, os::now());
+    volume.media().fence();
+    Transaction(session).commit(
+        {.operation = Operation::kWrite, .node = file.node, .offset = offset, .length = length});
+    return 0;
+  });
+  return volume.sync();
+}
+
+}  // namespace headpond::fs

@@ -1,0 +1,69 @@
+// How bytes get into the pool, and how they are made to last there.
+#pragma once
+
+#include <cstring>
+
+#include "fs/types.h"
+
+namespace headpond::fs {
+
+// libpmem's functions, or a test's recorder.
+struct Persistence {
+  void (*flush)(const void* address, size_t bytes);
+  void (*fence)();
+  void* (*copy)(void* to, const void* from, size_t bytes);  // These two also flush.
+  void* (*fill)(void* to, int value, size_t bytes);
+};
+
+// Loads libpmem, which brings too many libraries to load into every process.
+Status load_libpmem(Persistence& result);
+
+// Without a Persistence, flushes and fences do nothing.
+class Media {
+ public:
+  void use(const Persistence& persistence) { persistence_ = persistence; }
+  bool flushes() const { return persistence_.flush != nullptr; }
+
+  void flush(const void* address, size_t bytes) const {
+    if (flushes()) [[unlikely]] {
+      persistence_.flush(address, bytes);
+    }
+  }
+  template <typename T>
+  void flush(const T& object) const {
+    flush(&object, sizeof(T));
+  }
+
+  // All that this thread has flushed is durable before any later store.
+  void fence() const {
+    if (flushes()) [[unlikely]] {
+      persistence_.fence();
+    }
+  }
+
+  // These two flush what they write. Other threads see it before any store that follows the next fence().
+  void copy(char* to, const char* from, size_t bytes) const {
+    if (flushes()) [[unlikely]] {
+      persistence_.copy(to, from, bytes);
+    } else if (bytes < kBlockBytes) {
+      std::memcpy(to, from, bytes);
+    } else {
+      stream(to, from, bytes);
+    }
+  }
+  void zero(char* to, size_t bytes) const {
+    if (flushes()) [[unlikely]] {
+      persistence_.fill(to, 0, bytes);
+    } else {
+      std::memset(to, 0, bytes);
+    }
+  }
+
+ private:
+  // Copies around the cache, which saves reading the old bytes first.
+  static void stream(char* to, const char* from, size_t bytes);
+
+  Persistence persistence_{};
+};
+
+}  // namespace headpond::fs

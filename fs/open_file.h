@@ -1,0 +1,58 @@
+// Descriptions as fs/ itself sees them: their records, and the references to them.
+#pragma once
+
+#include <fcntl.h>
+
+#include "fs/inode.h"
+
+namespace headpond::fs {
+
+// A Description is its record's count of lives above the record's Line.
+constexpr Line line_of(Description description) { return Line(static_cast<uint32_t>(raw(description))); }
+
+inline OpenFile& record_of(const Volume& volume, Description description) {
+  return volume.at<OpenFile>(line_of(description));
+}
+
+// A description that the caller has a reference to, and its inode.
+struct Opened {
+  Opened(const Volume& volume, Description description)
+      : record(record_of(volume, description)), file(volume, record.node.get()), flags(record.flags.get()) {}
+
+  bool path_only() const { return (flags & O_PATH) != 0; }
+  bool readable() const {
+    return !path_only() && ((flags & O_ACCMODE) == O_RDONLY || (flags & O_ACCMODE) == O_RDWR);
+  }
+  bool writable() const { return (flags & O_ACCMODE) == O_WRONLY || (flags & O_ACCMODE) == O_RDWR; }
+
+  OpenFile& record;
+  Handle file;
+  uint32_t flags;
+};
+
+// Requires the inode's lock. `entry` is the name that it is opened by, if any.
+Result<Description> stage_description(Transaction& transaction, const Credentials& who, Holder holder,
+                                      const Handle& file, Offset entry, int flags);
+
+// Calls `visit` on each Reference that counts, until it returns true. Returns that one, or null.
+template <typename Visit>
+Reference* find_reference(const Volume& volume, OpenFile& record, Visit visit) {
+  for (Reference* reference = &record.first;; reference = &volume.at<Reference>(reference->next.get())) {
+    if (reference->count.get() != 0 && visit(*reference)) return reference;
+    if (reference->next.get() == Line::kNone) return nullptr;
+  }
+}
+
+// Drops the references, pins and record locks that holders for whom `ended` is true have through a record.
+void drop_ended_references(Session& session, OpenFile& record, Callback<bool(Holder)> ended);
+
+// Requires the inode's lock. Removes the file locks for which `matches` is true.
+void remove_file_locks(Session& session, const Handle& file, Callback<bool(const LockRecord&)> matches);
+
+// Frees what a pin kept past the end of a file, if no pin is left. Requires that no lock of the file is held.
+void trim_overhang(Session& session, const Handle& file);
+
+// The work of truncate, once its arguments and rights are checked.
+Status resize(Session& session, const Handle& file, uint64_t size, bool privileged);
+
+}  // namespace headpond::fs

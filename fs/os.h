@@ -1,0 +1,57 @@
+// The few things that fs/ asks of the kernel. None is a cancellation point, and none changes errno.
+#pragma once
+
+#include <fcntl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <ctime>
+
+#include "fs/types.h"
+
+namespace headpond::fs::os {
+
+// Returns a negative errno on failure.
+template <typename... Args>
+long call(long number, Args... args) {
+  const int saved = errno;
+  long result = syscall(number, args...);
+  if (result == -1) result = -errno;
+  errno = saved;
+  return result;
+}
+
+inline constexpr int64_t kNanosecondsPerSecond = 1'000'000'000;
+
+// The clock of the kernel's own file times.
+inline Time now() {
+  timespec time;
+  clock_gettime(CLOCK_REALTIME_COARSE, &time);
+  return time.tv_sec * kNanosecondsPerSecond + time.tv_nsec;
+}
+
+// An open descriptor, or a negative errno.
+class File {
+ public:
+  File(const char* path, int flags, mode_t mode = 0)
+      : descriptor_(static_cast<int>(call(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC, mode))) {}
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+  ~File() {
+    if (descriptor_ >= 0) call(SYS_close, descriptor_);
+  }
+
+  int descriptor() const { return descriptor_; }
+  Status error() const { return descriptor_ < 0 ? -descriptor_ : 0; }
+
+ private:
+  int descriptor_;
+};
+
+// Takes or changes an open-file lock on one byte. It lasts while the open file does, also in a mapping.
+inline Status lock_byte(int descriptor, short type, uint64_t byte) {
+  struct flock lock = {.l_type = type, .l_whence = SEEK_SET, .l_start = static_cast<off_t>(byte), .l_len = 1};
+  return static_cast<Status>(-call(SYS_fcntl, descriptor, F_OFD_SETLK, &lock));
+}
+
+}  // namespace headpond::fs::os

@@ -1,0 +1,93 @@
+// Reading and seeking.
+#include "fs/buffers.h"
+#include "fs/extents.h"
+#include "fs/file.h"
+#include "fs/open_file.h"
+
+namespace headpond::fs {
+namespace {
+
+// An extent may be freed and used again while it is being copied. Then that piece is read again.
+uint64_t read_at(Session& session, const Handle& file, BufferCursor buffers, const uint64_t offset) {
+  const Volume& volume = session.volume();
+  const uint64_t end = offset + buffers.total();
+  uint64_t at = offset;
+  while (at < end) {
+    const ReadCheck check(session, file.shadow->lock);
+    const uint64_t size = file.inode->size.get();
+    if (at >= size) break;
+    const Span span = find_span(volume, *file.inode, at, [&] { return check.valid(); });
+    if (!check.valid()) continue;
+    const uint64_t length = std::min({end, size, span.end}) - at;
+    const char* from = span.extent.has_bytes() ? volume.data(span.storage_at(at)) : nullptr;
+    BufferCursor moved = buffers;
+    moved.advance(length, [from](char* to, uint64_t done, uint64_t bytes) {
+      from != nullptr ? std::memcpy(to, from + done, bytes) : std::memset(to, 0, bytes);
+    });
+    if (!check.valid()) continue;
+    buffers = moved;
+    at += length;
+  }
+  return at - offset;
+}
+
+Result<uint64_t> find_data_or_hole(Session& session, const Handle& file, int64_t offset, bool data) {
+  const LockScope locked(session, file.shadow->lock);
+  const uint64_t size = file.inode->size.get();
+  auto at = static_cast<uint64_t>(offset);
+  if (at >= size) return Error{ENXIO};
+  while (at < size) {
+    const Span span = find_span(session.volume(), *file.inode, at);
+    if (span.extent.has_bytes() == data) return at;
+    at = round_up(span.end, kBlockBytes);
+  }
+  if (data) return Error{ENXIO};
+  return size;
+}
+
+}  // namespace
+
+Result<size_t> read(Session& session, Description description, std::span<const iovec> buffers,
+                    int64_t offset) {
+  const Opened opened(session.volume(), description);
+  if (!opened.readable()) return Error{EBADF};
+  const BufferCursor cursor(buffers);
+  const bool shared = offset == kSharedOffset;
+  uint64_t done;
+  for (;;) {
+    const uint64_t start = shared ? opened.record.offset.get() : offset;
+    if (start > kMaxFileBytes - cursor.total()) return Error{EINVAL};
+    if (opened.record.type.get() != S_IFREG) return Error{EISDIR};
+    done = read_at(session, opened.file, cursor, start);
+    if (!shared || done == 0 || opened.record.offset.replace(start, start + done)) break;
+  }
+  if ((opened.flags & O_NOATIME) == 0) touch_accessed(*opened.file.inode);
+  count(session.slot().reads);
+  count(session.slot().bytes_read, done);
+  return done;
+}
+
+Result<uint64_t> seek(Session& session, Description description, int64_t offset, int whence) {
+  const Opened opened(session.volume(), description);
+  if (opened.path_only()) return Error{EBADF};
+  const bool regular = opened.record.type.get() == S_IFREG;
+  for (;;) {
+    const uint64_t before = opened.record.offset.get();
+    uint64_t after = offset;
+    if (whence == SEEK_CUR) {
+      after += before;
+    } else if (whence == SEEK_END && regular) {
+      after += opened.file.inode->size.get();
+    } else if ((whence == SEEK_DATA || whence == SEEK_HOLE) && regular) {
+      const Result<uint64_t> found = find_data_or_hole(session, opened.file, offset, whence == SEEK_DATA);
+      if (!found) return found;
+      after = *found;
+    } else if (whence != SEEK_SET) {
+      return Error{EINVAL};
+    }
+    if (after > kMaxFileBytes) return Error{EINVAL};
+    if (after == before || opened.record.offset.replace(before, after)) return after;
+  }
+}
+
+}  // namespace headpond::fs

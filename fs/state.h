@@ -1,0 +1,233 @@
+// Auxiliary state: what the processes of a volume share in DRAM. It is rebuilt whenever the pool is opened,
+// so it is never flushed and has no lasting format. It is mapped right after the pool, and Offsets reach it
+// too.
+#pragma once
+
+#include <pthread.h>
+
+#include "fs/format.h"
+
+namespace headpond::fs {
+
+// Change it with any change to this file, or to how its structures are used.
+inline constexpr uint64_t kStateMagic = 0x4850'5354'0000'0001;
+
+enum class Medium : uint32_t { kDram, kFile, kFsDax, kDevDax };
+
+// A lock that names its owner's slot, with a version for readers that take no lock.
+struct Lock {
+  static constexpr uint64_t kOwnerMask = 0xffff;  // The slot's index plus one.
+  static constexpr uint64_t kChanging = 0x10000;  // The version is above it, and rises when this is cleared.
+  Shared<uint64_t> word;
+
+  bool held() const { return (word.get() & kOwnerMask) != 0; }
+};
+
+// A line of the heap, counted from the start of the state file.
+enum class Line : uint32_t { kNone = 0 };
+
+// An inode's auxiliary half. Its place follows from the inode's, and it is never used for anything else, so
+// a thread with a stale Node may lock it safely before it finds that out.
+struct Shadow {
+  static constexpr uint32_t kLinkable = 1;  // Has never had a name, and may get one.
+  static constexpr uint32_t kOverhang = 2;  // Has blocks past its end that only a pin keeps.
+
+  Lock lock;                    // Guards the inode, this, and its descriptions and file locks.
+  Lock drain;                   // While held, no write starts in a file and no name changes in a directory.
+  Shared<uint32_t> generation;  // Odd while the inode lives.
+  Shared<uint32_t> index;       // A directory's name index; see Branch.
+  Shared<uint32_t> opens;       // Descriptions.
+  Shared<uint32_t> pins;
+  Shared<Line> file_locks;        // LockRecords.
+  Shared<uint32_t> lock_changes;  // A futex. The low bit says that someone waits.
+  Shared<uint32_t> writers;       // Bit n: a slot whose index is n modulo 32 may have a range here.
+  Shared<uint32_t> flags;
+  Shared<Offset> entry;  // One of its names, if known; or its last, unpublished, while it is still open.
+  Shared<Node> parent;   // The directory of `entry`.
+};
+
+// A leaf of a name index. Each item is the top of a name's hash above its entry's line number, or 0.
+struct Bucket {
+  static constexpr unsigned kItems = 7;
+  Lock lock;
+  Shared<uint64_t> items[kItems];
+};
+
+// An inner node of a name index, chosen in by four bits of the hash. A link is a Line times two, plus one if
+// it is a Branch. An aligned group of links may share one bucket, whose lock guards them.
+struct Branch {
+  static constexpr unsigned kBits = 4;
+  Shared<uint32_t> links[1 << kBits];
+};
+
+struct Reference {
+  Shared<Holder> holder;
+  Shared<uint32_t> count;  // Pins included.
+  Shared<uint32_t> pins;
+  Shared<Line> next;
+};
+
+struct OpenFile {
+  Shared<Description> self;  // kNone when free.
+  Shared<Node> node;
+  Shared<uint64_t> offset;
+  Shared<Offset> entry;  // The name that it was opened by. Only a hint.
+  Shared<uint32_t> flags;
+  Shared<uint32_t> type;
+  Shared<uint32_t> privileged;  // Its writes leave set-id bits alone.
+  Shared<uint32_t> lives;
+  Reference first;  // Its count may be 0 while later ones remain.
+};
+
+struct LockRecord {
+  Shared<uint64_t> first;
+  Shared<uint64_t> last;
+  Shared<Line> next;
+  Holder holder;   // kNone if a description owns it.
+  uint64_t owner;  // Then that Description.
+  pid_t pid;
+  short type;
+  uint8_t kind;
+};
+
+// A piece of storage: its offset, with its Class in the low six bits.
+enum class Allocation : uint64_t { kNone = 0 };
+constexpr Allocation allocation(Offset offset, Class of) { return Allocation{raw(offset) | raw(of)}; }
+constexpr Offset offset_of(Allocation piece) { return Offset{raw(piece) & ~uint64_t{63}}; }
+constexpr Class class_of(Allocation piece) { return Class(raw(piece) & 63); }
+
+template <typename T, unsigned kCapacity>
+struct SharedList {
+  Shared<uint64_t> count;
+  Shared<T> items[kCapacity];
+
+  void push(T item) {
+    const uint64_t index = count.get();
+    if (index >= kCapacity) __builtin_trap();
+    items[index].set(item);
+    count.set(index + 1);
+  }
+};
+using AllocationList = SharedList<Allocation, 7>;
+
+// The logical changes, each of which passes through Transaction::commit once.
+enum class Operation : uint8_t {
+  kCreate,
+  kLink,
+  kRemove,
+  kRename,
+  kWrite,
+  kResize,
+  kAllocate,
+  kAttributes,
+  kXattr,
+};
+inline constexpr unsigned kOperations = raw(Operation::kXattr) + 1;
+
+// All that another thread needs to finish or undo this one's call.
+struct alignas(1024) Slot {
+  static constexpr unsigned kStoreCapacity = 20;
+  enum Phase : uint8_t { kPreparing, kCommitted, kApplied };
+
+  // On a line of its own, since other writers of the file read it.
+  struct alignas(kLineBytes) {
+    Shared<Node> node;
+    Shared<uint64_t> first;
+    Shared<uint64_t> end;
+  } range;
+
+  // The record lock that this thread waits for, valid while `word` holds `value`.
+  struct alignas(kLineBytes) {
+    Shared<Offset> word;
+    Shared<uint32_t> value;
+    Shared<Holder> holder, blocker;
+    Shared<uint64_t> owner, blocker_owner;
+  } waiting;
+
+  SharedList<Offset, 15> held;   // Locks that it has or is trying for; their words say which.
+  Shared<Offset> segment;        // The same, for the one segment that it may hold.
+  Shared<uint64_t> progress;     // A Phase; above it a byte each for the counts of core and auxiliary stores.
+  Shared<InodeId> doomed;        // An inode that nothing reaches any more, still to be taken apart.
+  AllocationList fresh;          // To be freed unless the transaction commits.
+  AllocationList retired;        // To be freed if it does.
+  Store stores[kStoreCapacity];  // To auxiliary state. Those to the pool are in the slot's Intent.
+
+  Shared<uint64_t> operations[kOperations];
+  Shared<uint64_t> reads, opens, bytes_read, bytes_written;
+};
+
+// Held by the slot's thread for life; the kernel marks it when the thread dies.
+struct alignas(kLineBytes) Lifeline {
+  pthread_mutex_t mutex;
+};
+
+inline constexpr uint32_t kNoIndex = UINT32_MAX;
+struct ListLinks {
+  uint32_t previous, next;
+};
+
+// In ChunkState and Segment, the Shared fields and the class table are the truth. The rest follows from them,
+// and is worked out again if a segment's holder dies.
+struct ChunkState {
+  static constexpr unsigned kWords = kBlocksPerChunk / 64;
+  Shared<uint64_t> used[kWords];  // A bit for each block.
+  ListLinks links;
+  uint32_t segment;
+  uint8_t for_inodes;  // A preference, which keeps shadows dense.
+  uint8_t free_level;  // Of its largest free run, and so the list that it is on; above kMaxRunLevel if full.
+
+  struct alignas(16) Slab {
+    Shared<uint64_t> free;  // A bit for each object.
+    ListLinks links;
+  };
+  alignas(kLineBytes) Slab slabs[kBlocksPerChunk];
+};
+
+struct alignas(256) Segment {
+  Lock lock;
+  Shared<uint64_t> used_bytes;
+  uint32_t slabs[kSlabClasses];          // Lists of the slabs with room.
+  uint32_t chunks[2][kMaxRunLevel + 1];  // Lists by for_inodes and free_level.
+
+  alignas(kLineBytes) uint32_t first_chunk;
+  uint32_t end_chunk;
+  Shared<uint32_t> frontier;  // Chunks from here on have never been used.
+};
+
+// Which of a chunk's memory is backed.
+enum Backing : uint8_t { kBacked = 1, kHugePage = 2, kShadowsBacked = 4 };
+
+// Where the tables are. Chunks and blocks are numbered through the pool and on through the state file.
+struct StateLayout {
+  uint64_t pool_bytes;
+  uint64_t total_bytes;  // Pool and state.
+  uint32_t slot_count;
+  uint32_t segment_count;                        // Of the pool; as many again follow for the heap.
+  Offset lifelines, segments, backing, holders;  // Backed from the start.
+  Offset slots, heap, chunks, heap_classes, shadows;
+};
+
+struct StateHeader {
+  uint64_t magic;
+  StateLayout layout;
+  Medium medium;
+  bool flushes;  // Stores to the pool need flushing to last.
+  uint64_t hash_seed;
+  Node root;
+  Shared<uint64_t> device;
+  Shared<uint32_t> mounted;
+  Shared<uint32_t> stopped;
+  uint64_t pool_device, pool_inode;  // So that a file that has taken the pool's name is never mapped.
+  char pool_path[kMaxPathBytes];
+
+  alignas(kLineBytes) Lock rename_lock;  // For moving a directory to another, so that no cycle forms.
+  alignas(kLineBytes) Lock reap_lock;
+  Shared<uint32_t> slots_used;
+  Shared<uint32_t> holders_used;
+  Shared<uint64_t> holder_serial;
+};
+
+static_assert(sizeof(Shadow) == kLineBytes && sizeof(Bucket) == kLineBytes && sizeof(Branch) == kLineBytes);
+static_assert(sizeof(OpenFile) == kLineBytes && sizeof(LockRecord) <= kLineBytes && sizeof(Slot) == 1024);
+
+}  // namespace headpond::fs

@@ -1,0 +1,62 @@
+#include "fs/transaction.h"
+
+namespace headpond::fs {
+namespace {
+
+// One store to the pool is atomic by itself. Several go through the intent, which recovery replays.
+void apply_to_pool(Session& session, unsigned count) {
+  const Media& media = session.volume().media();
+  Intent& intent = session.intent();
+  if (count > 1) {
+    intent.count.set(count);
+    media.flush(intent.count);
+    media.fence();  // The intent counts before any of its stores can be found without the others.
+  }
+  for (const Store& store : std::span(intent.stores, count)) {
+    media.flush(make_store(session.volume().pool_base(), store), 1);
+  }
+  media.fence();  // The change is durable before the call returns, and before the intent is dropped.
+  if (count > 1) {
+    intent.count.set(0);
+    media.flush(intent.count);
+    media.fence();  // It must never be replayed over what the lock's next holder does.
+  }
+}
+
+}  // namespace
+
+void Transaction::commit() {
+  const Media& media = volume().media();
+  if (core_stores_ > 1) media.flush(session_.intent().stores, core_stores_ * sizeof(Store));
+  // Fresh storage and the intent's stores are durable before anything points at them.
+  if (core_stores_ > 0) media.fence();
+  slot_.retired.count.set(retired_);
+  slot_.progress.set(Slot::kCommitted | core_stores_ << 8 | state_stores_ << 16);
+  apply(session_, core_stores_, state_stores_);
+  finish(session_);
+  core_stores_ = state_stores_ = retired_ = 0;
+}
+
+void Transaction::apply(Session& session, unsigned core_stores, unsigned state_stores) {
+  Slot& slot = session.slot();
+  if (core_stores > 0) apply_to_pool(session, core_stores);
+  for (const Store& store : std::span(slot.stores, state_stores))
+    make_store(session.volume().pool_base(), store);
+  slot.fresh.count.set(0);
+  slot.progress.set(Slot::kApplied);
+}
+
+void Transaction::finish(Session& session) {
+  Slot& slot = session.slot();
+  if (slot.retired.count.get() != 0) free_storage(session, slot.retired);
+  slot.progress.set(Slot::kPreparing);
+}
+
+void Transaction::recover(Session& session) {
+  const uint64_t progress = session.slot().progress.get();
+  if (progress == Slot::kPreparing) return free_storage(session, session.slot().fresh);
+  if (progress != Slot::kApplied) apply(session, progress >> 8 & 0xff, progress >> 16);
+  finish(session);
+}
+
+}  // namespace headpond::fs

@@ -1,0 +1,240 @@
+// Writing: under the inode's lock, get storage for the range; copy, as a rule without the lock; then under
+// the lock again make the new extents and the new size visible. A writer that dies leaves unwritten extents.
+#include "fs/buffers.h"
+#include "fs/extents.h"
+#include "fs/file.h"
+#include "fs/open_file.h"
+#include "fs/os.h"
+#include "fs/range_lock.h"
+
+namespace headpond::fs {
+namespace {
+
+// Up to these lengths a copy is cheaper than handing the lock over. Appends would wait for each other anyway.
+constexpr uint64_t kMaxLockedBytes = kMaxInlineBytes;
+constexpr uint64_t kMaxLockedAppendBytes = 16384;
+
+class Write {
+ public:
+  Write(Session& session, const Opened& opened, BufferCursor buffers, int64_t offset, bool append)
+      : session_(session),
+        volume_(session.volume()),
+        opened_(opened),
+        file_(opened.file),
+        inode_(*opened.file.inode),
+        buffers_(buffers),
+        requested_(offset),
+        append_(append) {}
+
+  uint64_t offset() const { return offset_; }
+  uint64_t end() const { return end_; }
+
+  Status attempt() {
+    LockScope locks(session_, file_.shadow->lock);
+    if (writer_in_the_way() != kNoIndex || file_.shadow->drain.held()) [[unlikely]] {
+      locks.release();
+      drain_writers(session_, file_, [this] { return writer_in_the_way(); });
+    }
+    if (offset_ == end_) return EFBIG;
+    if (const Status error = reserve(); error != 0 && offset_ == end_) return error;
+    touch_modified(volume_, inode_, os::now());
+    if ((inode_.mode.get() & (S_ISUID | S_ISGID)) != 0 && opened_.record.privileged.get() == 0) [[unlikely]] {
+      drop_set_id(volume_, inode_);
+    }
+
+    const uint64_t size = inode_.size.get();
+    if (end_ - offset_ <= (offset_ == size ? kMaxLockedAppendBytes : kMaxLockedBytes)) {
+      copy();
+      publish(locks);
+    } else {
+      let_go(locks);
+      copy();
+      if (unwritten_ || end_ > size) {
+        lock(session_, file_.shadow->lock);
+        publish(locks);
+      } else {
+        volume_.media().fence();
+        commit(false);
+      }
+    }
+    withdraw_range(session_);
+    return 0;
+  }
+
+ private:
+  // Also settles where the write goes, which may depend on what others wrote meanwhile.
+  uint32_t writer_in_the_way() {
+    offset_ = append_                       ? inode_.size.get()
+              : requested_ == kSharedOffset ? opened_.record.offset.get()
+                                            : requested_;
+    end_ = offset_ + std::min(buffers_.total(), kMaxFileBytes - offset_);
+    return file_.shadow->writers.get() == 0 ? kNoIndex : find_writer(session_, file_, offset_, end_);
+  }
+
+  void let_go(LockScope& locks) {
+    announce_range(session_, file_, claimed_first_, claimed_end_);
+    locks.release();
+  }
+
+  // If the pool fills, the write is cut short.
+  Status reserve() {
+    claimed_first_ = offset_;
+    claimed_end_ = end_;
+    unwritten_ = false;
+    first_span_ = find_span(volume_, inode_, offset_);
+    if (first_span_.extent.has_bytes() && end_ <= first_span_.end) [[likely]] {
+      return 0;
+    }
+    uint64_t reached = offset_;
+    const Status error = reserve_slowly(reached);
+    end_ = std::min(end_, reached);
+    first_span_ = find_span(volume_, inode_, offset_);
+    return error;
+  }
+
+  Status reserve_slowly(uint64_t& at) {
+    const Extent root = inode_.data.get();
+    if (end_ <= kMaxInlineBytes && (root.is_zero() || root.kind() == Extent::kInline)) {
+      if (const Status error = regrow(session_, file_, end_)) return error;
+    } else if (const Status error = leave_inline(session_, file_)) {
+      return error;
+    }
+    while (at < end_) {
+      const Span span = find_span(volume_, inode_, at);
+      if (span.extent.is_zero()) {
+        if (const Status error = fill_hole(session_, inode_, at, worth_taking(at))) return error;
+        continue;
+      }
+      if (span.extent.kind() == Extent::kUnwritten) {
+        // It becomes ours as a whole, since we must zero the parts that we do not write.
+        unwritten_ = true;
+        claimed_first_ = std::min(claimed_first_, span.start);
+        claimed_end_ = std::max(claimed_end_, span.end);
+      }
+      at = span.end;
+    }
+    return 0;
+  }
+
+  // A file that grows at its end gets up to an eighth more than it has, so that its extents grow with it.
+  uint64_t worth_taking(uint64_t at) const {
+    const uint64_t needed = round_up(end_, kBlockBytes) - round_down(at, kBlockBytes);
+    const uint64_t size = inode_.size.get();
+    return offset_ <= size && at >= size ? std::max(needed, inode_.allocated.get() / 8) : needed;
+  }
+
+  template <typename Visit>
+  void for_each_span(Visit visit) {
+    for (Span span = first_span_;; span = find_span(volume_, inode_, span.end)) {
+      visit(span);
+      if (span.end >= end_) return;
+    }
+  }
+
+  void copy() {
+    const Media& media = volume_.media();
+    for_each_span([&](const Span& span) {
+      const uint64_t first = std::max(span.start, offset_);
+      char* to = volume_.data(span.storage_at(first));
+      if (span.extent.kind() == Extent::kUnwritten && first > span.start) {
+        media.zero(to - (first - span.start), first - span.start);
+      }
+      buffers_.advance(
+          std::min(span.end, end_) - first,
+          [&](const char* from, uint64_t done, uint64_t bytes) { media.copy(to + done, from, bytes); });
+    });
+  }
+
+  // Bytes past the size are undefined, so those that we pass over must be zeroed, once no writer is in them.
+  // Such a writer starts lower in the file than we do, so these waits form no cycle.
+  void zero_gap(LockScope& locks) {
+    for (uint64_t at = inode_.size.get(); at < offset_;) {
+      const Span span = find_span(volume_, inode_, at);
+      const uint64_t end = std::min(span.end, offset_);
+      const uint32_t writer = span.extent.has_bytes() ? find_writer(session_, file_, at, end) : kNoIndex;
+      if (writer == kNoIndex) {
+        zero_range(volume_, inode_, at, end);
+        at = end;
+      } else {
+        let_go(locks);
+        wait_for_writer(session_, file_, writer);
+        lock(session_, file_.shadow->lock);
+        at = inode_.size.get();
+      }
+    }
+  }
+
+  void mark_written() {
+    const Media& media = volume_.media();
+    const Span last = find_span(volume_, inode_, end_ - 1);
+    const uint64_t visible_end = std::min(last.end, inode_.size.get());
+    if (last.extent.kind() == Extent::kUnwritten && end_ < visible_end) {
+      media.zero(volume_.data(last.storage_at(end_)), visible_end - end_);
+    }
+    media.fence();  // An extent's bytes are durable before it stops reading as zeros.
+    first_span_ = find_span(volume_, inode_, offset_);  // The root may have moved down.
+    for_each_span([&](const Span& span) {
+      if (span.extent.kind() != Extent::kUnwritten) return;
+      span.link->set(span.extent.as(Extent::kLocal));
+      media.flush(*span.link);
+    });
+  }
+
+  // Requires the inode's lock.
+  void publish(LockScope& locks) {
+    if (inode_.size.get() < offset_) [[unlikely]] {
+      zero_gap(locks);
+    }
+    if (unwritten_) mark_written();
+    const bool grows = end_ > inode_.size.get();
+    if (!grows) volume_.media().fence();  // The bytes are durable on return; a new size brings its own fence.
+    commit(grows);
+  }
+
+  void commit(bool grows) {
+    Transaction transaction(session_);
+    if (grows) transaction.set(inode_.size, end_);
+    if (requested_ == kSharedOffset) transaction.set(opened_.record.offset, end_);
+    transaction.commit(
+        {.operation = Operation::kWrite, .node = file_.node, .offset = offset_, .length = end_ - offset_});
+  }
+
+  Session& session_;
+  Volume& volume_;
+  const Opened& opened_;
+  const Handle& file_;
+  Inode& inode_;
+  BufferCursor buffers_;
+  const int64_t requested_;
+  const bool append_;
+
+  uint64_t offset_ = 0, end_ = 0;
+  uint64_t claimed_first_ = 0, claimed_end_ = 0;
+  bool unwritten_ = false;
+  Span first_span_{};
+};
+
+}  // namespace
+
+Result<size_t> write(Session& session, Description description, std::span<const iovec> buffers,
+                     int64_t offset, bool append, uint64_t* end) {
+  const Opened opened(session.volume(), description);
+  if (!opened.writable()) return Error{EBADF};
+  const BufferCursor cursor(buffers);
+  const uint64_t start = offset == kSharedOffset ? opened.record.offset.get() : offset;
+  if (start > kMaxFileBytes - cursor.total()) return Error{EINVAL};
+  if (end != nullptr) *end = start;
+  if (cursor.total() == 0) return 0;
+
+  Write write(session, opened, cursor, offset, append || (opened.flags & O_APPEND) != 0);
+  if (const Status error = until_done(session, [&] { return write.attempt(); })) return Error{error};
+  const uint64_t done = write.end() - write.offset();
+  if (end != nullptr) *end = write.end();
+  count(session.slot().bytes_written, done);
+  if ((opened.flags & O_DSYNC) != 0) [[unlikely]] {
+    if (const Status error = session.volume().sync()) return Error{error};
+  }
+  return done;
+}
+
+}  // namespace headpond::fs
