@@ -1,0 +1,66 @@
+// Where the library starts. It is linked to run before every other constructor, libc's own included, so that
+// theirs can use the buffer.
+#include <gnu/lib-names.h>
+#include <link.h>
+#include <unistd.h>
+
+#include "client/connection.h"
+#include "client/exec.h"
+#include "client/gate.h"
+#include "client/rules.h"
+#include "client/settings.h"
+#include "client/signals.h"
+#include "client/text.h"
+
+namespace headpond::client {
+namespace {
+
+// Loading libpmem would otherwise run libc's constructors without the program's arguments and environment,
+// and the loader would not run them again. They only note such things down, so running twice does no harm.
+void construct_libc(int count, char** arguments, char** environment) {
+  using Constructor = void (*)(int, char**, char**);
+  for (const link_map* object = _r_debug.r_map; object != nullptr; object = object->l_next) {
+    if (last_component(object->l_name) != LIBC_SO) continue;
+    uintptr_t first = 0, bytes = 0;
+    for (const Elf64_Dyn* entry = object->l_ld; entry->d_tag != DT_NULL; ++entry) {
+      if (entry->d_tag == DT_INIT_ARRAY) first = object->l_addr + entry->d_un.d_ptr;
+      if (entry->d_tag == DT_INIT_ARRAYSZ) bytes = entry->d_un.d_val;
+    }
+    for (const Constructor run :
+         std::span(reinterpret_cast<Constructor*>(first), bytes / sizeof(Constructor)))
+      run(count, arguments, environment);
+  }
+}
+
+long take_over(const Request& /*request*/) {
+  inherit();
+  return 0;
+}
+
+[[gnu::constructor]] void start(int count, char** arguments, char** environment) {
+  if (!read_settings(environment)) return;
+  const int saved_errno = errno;
+  const bool is_first = environ == nullptr;
+  if (is_first) construct_libc(count, arguments, environment);
+  process.volume.load_libraries(settings.state_path);
+
+  const long mask = raw_syscall(SYS_umask, 0);
+  raw_syscall(SYS_umask, mask);
+  process.context.umask.store(mask, std::memory_order_relaxed);
+  fork_mark.intact = true;
+
+  const Text<fs::kMaxPathBytes> plan_cache(directory_part(settings.state_path));
+  if (const char* failure = hook::install(dispatch, hooked_calls(), plan_cache.c_str())) {
+    complain({"cannot hook this program's system calls: ", failure, "\n          ",
+              settings.mounted ? "It reaches the buffer through FUSE, which is slower."
+                               : "It cannot reach the buffer. Start the buffer with FUSE."});
+  } else {
+    static constexpr Rule kTakeOver{take_over};
+    start_signals(!is_first);
+    serve({}, kTakeOver);
+  }
+  errno = saved_errno;
+}
+
+}  // namespace
+}  // namespace headpond::client
