@@ -11,7 +11,7 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64" AND CMAKE_SIZEOF_VOID_P EQUAL 8 AND 
   # A handler reads the user's pointers as they come, and counts on the fault if one is null.
   target_compile_options(headpond_preload PRIVATE
     -fno-exceptions -fno-rtti -fno-plt -fno-delete-null-pointer-checks)
-  target_link_options(headpond_preload PRIVATE
+  target_link_options(headpond_preload PRIVATE -static-libgcc
     LINKER:--as-needed,-z,defs,-z,now,-z,initfirst,-z,nodelete,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 else()
   add_library(headpond_preload SHARED unsupported.cc)

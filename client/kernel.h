@@ -3,8 +3,11 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 
+#include <algorithm>
+#include <cerrno>
 #include <cstdint>
 
 #include "client/hook/raw_syscall.h"
@@ -31,11 +34,25 @@ void unmap_memory(T* memory, size_t count) {
   if (memory != nullptr) raw_syscall(SYS_munmap, memory, count * sizeof(T));
 }
 
-// A close-on-exec descriptor that lasts for one scope.
+// Opens a file for our own brief use, close-on-exec. A program that has used up its descriptors can still map a
+// file or fork, so this may pass the soft limit.
+inline long open_briefly(const char* path, int flags) {
+  constexpr rlim_t kHeadroom = 4;
+  long number = raw_syscall(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC);
+  rlimit limit{};
+  if (number != -EMFILE || raw_syscall(SYS_getrlimit, RLIMIT_NOFILE, &limit) != 0) return number;
+  const rlimit raised{std::min(limit.rlim_cur + kHeadroom, limit.rlim_max), limit.rlim_max};
+  raw_syscall(SYS_setrlimit, RLIMIT_NOFILE, &raised);
+  number = raw_syscall(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC);
+  raw_syscall(SYS_setrlimit, RLIMIT_NOFILE, &limit);
+  return number;
+}
+
+// A descriptor from open_briefly that lasts for one scope.
 class KernelFile {
  public:
   KernelFile(const char* path, int flags)
-      : number_(static_cast<int>(raw_syscall(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC))) {}
+      : number_(static_cast<int>(open_briefly(path, flags))) {}
   KernelFile(const KernelFile&) = delete;
   KernelFile& operator=(const KernelFile&) = delete;
   ~KernelFile() {

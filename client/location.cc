@@ -28,7 +28,7 @@ long Location::locate_slowly(const char* text) {
     text = "";
   }
   if (text[0] == '\0' && !may_be_empty_) return -ENOENT;
-  return check_length(text, classify(text));
+  return std::strlen(text) >= fs::kMaxPathBytes ? -ENAMETOOLONG : classify(text);
 }
 
 long Location::classify(const char* text) {

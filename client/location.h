@@ -30,7 +30,10 @@ class Location {
     const char* text = request_.argument<const char*>(operand_.path);
     directory_ = request_.descriptor(operand_);
     if (text != nullptr && text[0] == '/') {
-      if (const char* rest = skip_mount(text)) return check_length(text, enter_at_root(rest));
+      if (const char* rest = skip_mount(text)) {
+        const long status = enter_at_root(rest);
+        return settings.mount_bytes + path_.text.size() >= fs::kMaxPathBytes ? -ENAMETOOLONG : status;
+      }
     }
     return locate_slowly(text);
   }
@@ -64,10 +67,7 @@ class Location {
     return enter_at(process.volume.root(), rest);
   }
 
-  long check_length(const char* text, long result) const {
-    const bool too_long = inside_ && path_.text.data() + path_.text.size() - text >= PATH_MAX;
-    return too_long ? -ENAMETOOLONG : result;
-  }
+  
 
   static long not_connected(fs::Status status);
   long locate_slowly(const char* text);

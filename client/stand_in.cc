@@ -34,7 +34,7 @@ long open_label_in(std::string_view directory, fs::Description description) {
     if (made != 0) return made;
     if ((context().umask.load(std::memory_order_relaxed) & S_IRWXU) != 0)
       raw_syscall(SYS_chmod, path.c_str(), S_IRWXU);
-    const long label = raw_syscall(SYS_open, path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    const long label = open_briefly(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
     raw_syscall(SYS_rmdir, path.c_str());
     return label;
   }

@@ -61,7 +61,7 @@ SCENARIO(a_closed_descriptor_is_closed_to_every_call) {
 
 SCENARIO(running_out_of_descriptors_makes_no_file) {
   close(create("file", ""));
-  CHECK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){16, 16}) == 0);
+  CHECK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){16, 32}) == 0);
   int last = -1;
   for (int file; (file = open(path("file"), O_RDONLY)) >= 0;) last = file;
   CHECK(last == 15 && errno == EMFILE);
