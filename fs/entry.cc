@@ -7,7 +7,7 @@
 namespace headpond::fs {
 
 Status lock_leaf(Session& session, const Leaf& leaf, LockedName& name) {
-  if (leaf.name.size() > kMaxNameBytes) return ENAMETOOLONG;
+  if (leaf.name.size() > kMaxNameBytes) return overlong_name(leaf.directory);
   return name.acquire(session, leaf.directory, leaf.name);
 }
 

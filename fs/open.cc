@@ -62,6 +62,7 @@ class Opener {
     if (S_ISDIR(mode) && (wanted & W_OK) != 0) return EISDIR;
     if (!permits(who_, inode, wanted)) return EACCES;
     if (has(O_NOATIME) && !acts_as_owner(who_, inode)) return EPERM;
+    if (has(O_DIRECT) && S_ISDIR(mode)) return EINVAL;
     return S_ISREG(mode) || S_ISDIR(mode) ? 0 : kSpecialFile;
   }
 
@@ -110,7 +111,7 @@ class Opener {
     const Status status = until_done(session_, [&] { return create_unless_present(leaf, found); });
     if (status != 0 || found.node == Node::kNone) return status;
     if (found.type != DT_LNK || follow() == Follow::kNo) return open_existing(found);
-    const Status error = follow_link(session_, path_, found.node);
+    const Status error = follow_link(session_, who_, path_, found.node);
     return error != 0 ? error : kWalkAgain;
   }
 

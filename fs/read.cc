@@ -57,6 +57,7 @@ Result<size_t> read(Session& session, Description description, std::span<const i
   for (;;) {
     const uint64_t start = shared ? opened.record.offset.get() : offset;
     if (start > kMaxFileBytes - cursor.total()) return Error{EINVAL};
+    if (cursor.total() == 0) return 0;
     if (opened.record.type.get() != S_IFREG) return Error{EISDIR};
     done = read_at(session, opened.file, cursor, start);
     if (!shared || done == 0 || opened.record.offset.replace(start, start + done)) break;

@@ -40,6 +40,7 @@ class Rename {
   Status attempt() {
     if (const Status error = find_both()) return error;
     if (const Status error = check_ancestry()) return error;
+    if (const Status error = check_slashes()) return error;
     if (to_.exists() && target_.node == source_.node) return 0;
     if (const Status busy = lock_inodes()) return busy;
     if (const Status error = check_rights()) return error;
@@ -89,7 +90,10 @@ class Rename {
     target_is_directory_ = to_.exists() && target_.is_directory();
 
     if (to_.exists() && (flags_ & RENAME_NOREPLACE) != 0) return EEXIST;
-    if (exchange() && !to_.exists()) return ENOENT;
+    return exchange() && !to_.exists() ? ENOENT : 0;
+  }
+
+  Status check_slashes() const {
     const bool to_needs_no_slash = exchange() ? !target_is_directory_ : !source_is_directory_;
     return (to_leaf_.slash && to_needs_no_slash) || (from_leaf_.slash && !source_is_directory_) ? ENOTDIR : 0;
   }

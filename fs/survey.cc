@@ -139,7 +139,8 @@ std::vector<Survey::HashedEntry> Survey::find_entries() {
     }
     std::ranges::sort(own);
     const std::scoped_lock lock(results_);
-    std::inplace_merge(found.begin(), found.insert(found.end(), own.begin(), own.end()), found.end());
+    const auto added = found.insert(found.end(), own.begin(), own.end());
+    std::inplace_merge(found.begin(), added, found.end());
   });
   return found;
 }

@@ -24,7 +24,7 @@ Leaf::Kind kind_of(std::string_view name) {
 Result<Found> step(Session& session, const Leaf& leaf) {
   const Handle& directory = leaf.directory;
   if (leaf.kind == Leaf::kName) [[likely]] {
-    if (leaf.name.size() > kMaxNameBytes) return Error{ENAMETOOLONG};
+    if (leaf.name.size() > kMaxNameBytes) return Error{overlong_name(directory)};
     return lookup(session, directory, leaf.name);
   }
   Handle result = directory;
@@ -37,17 +37,33 @@ Result<Found> step(Session& session, const Leaf& leaf) {
   return Found{result.node, Offset::kNone, type};
 }
 
+// For a link's target that is too long to join to the rest of the path: walks it by itself.
+[[gnu::noinline]] Status walk_apart(Session& session, const Credentials& who, Path& path,
+                                    std::string_view target, std::string_view rest) {
+  if (target[0] == '/') return ENAMETOOLONG;
+  Path apart(path.start, target);
+  // Each level takes 8 KiB of the caller's stack, so it counts as many links.
+  apart.links_followed = path.links_followed + kMaxLinksFollowed / 3;
+  const Result<Found> found = find(session, who, apart, Follow::kYes);
+  if (!found) return found.error() == kLeftVolume ? ENAMETOOLONG : found.error();
+  path.start = found->node;
+  rest.remove_prefix(skip_slashes(rest, 0));
+  path.text = rest.empty() ? "." : rest;
+  return 0;
+}
+
 }  // namespace
 
 // Not inlined, so that only a walk that meets a link needs this much stack.
-[[gnu::noinline]] Status follow_link(Session& session, Path& path, Node link) {
+[[gnu::noinline]] Status follow_link(Session& session, const Credentials& who, Path& path, Node link) {
   char target[kMaxPathBytes];
   const Result<size_t> length = read_link(session, link, target);
   if (!length) return 0;
   if (++path.links_followed > kMaxLinksFollowed) return ELOOP;
   std::string_view rest = path.text;
   rest.remove_prefix(component_length(rest));
-  if (*length + rest.size() >= sizeof(path.buffer)) return ENAMETOOLONG;
+  if (*length + rest.size() >= sizeof(path.buffer))
+    return walk_apart(session, who, path, {target, *length}, rest);
   std::memmove(path.buffer + *length, rest.data(), rest.size());
   std::memcpy(path.buffer, target, *length);
   path.text = {path.buffer, *length + rest.size()};
@@ -78,7 +94,7 @@ Status walk_to_leaf(Session& session, const Credentials& who, Path& path, Leaf& 
     const Result<Found> found = step(session, leaf);
     if (!found) return found.error();
     if (found->type == DT_LNK) [[unlikely]] {
-      if (const Status error = follow_link(session, path, found->node)) return error;
+      if (const Status error = follow_link(session, who, path, found->node)) return error;
     } else {
       path.start = found->node;
       path.text.remove_prefix(next);
@@ -95,7 +111,7 @@ Result<Found> find(Session& session, const Credentials& who, Path& path, Follow 
     if (found->type != DT_LNK || leaf.kind != Leaf::kName || (follow == Follow::kNo && !leaf.slash)) {
       return leaf.slash && found->type != DT_DIR ? Error{ENOTDIR} : found;
     }
-    if (const Status error = follow_link(session, path, found->node)) return Error{error};
+    if (const Status error = follow_link(session, who, path, found->node)) return Error{error};
   }
 }
 

@@ -15,12 +15,17 @@ struct Leaf {
   bool slash;  // It is followed by one.
 };
 
+// What a name that is too long for any directory gives in this one.
+inline Status overlong_name(const Handle& directory) {
+  return directory.inode->links.get() == 0 ? ENOENT : ENAMETOOLONG;
+}
+
 // Leaves the path at its last component.
 Status walk_to_leaf(Session& session, const Credentials& who, Path& path, Leaf& leaf);
 
 // Puts a link's target in place of the path's first component. Does nothing if the link has just been
 // removed.
-Status follow_link(Session& session, Path& path, Node link);
+Status follow_link(Session& session, const Credentials& who, Path& path, Node link);
 
 // As resolve, with the name that led there.
 Result<Found> find(Session& session, const Credentials& who, Path& path, Follow follow);

@@ -1,0 +1,139 @@
+// Threads that get in each other's way.
+#include <gtest/gtest.h>
+
+#include <random>
+#include <thread>
+
+#include "fs/testing/test_volume.h"
+
+namespace headpond::fs::testing {
+namespace {
+
+constexpr unsigned kThreads = 4;
+
+class Races : public ::testing::Test {
+ protected:
+  // Runs step(user, thread, round, random) that many times in each thread.
+  template <typename Step>
+  void race(unsigned rounds, Step step) {
+    std::vector<std::jthread> threads;
+    threads.reserve(kThreads);
+    for (unsigned thread = 0; thread < kThreads; ++thread) {
+      threads.emplace_back([&, thread] {
+        User user(volume_.volume());
+        std::mt19937 random(thread);
+        for (unsigned round = 0; round < rounds && !HasFailure(); ++round) step(user, thread, round, random);
+      });
+    }
+    threads.clear();
+    EXPECT_EQ(volume_.faults(), "");
+  }
+
+  TestVolume volume_{128 << 20};
+  User main_{volume_.volume()};
+};
+
+TEST_F(Races, RenamesAndRemovalsOfDirectoriesKeepOneTree) {
+  race(150'000, [](User& user, unsigned, unsigned, std::mt19937& random) {
+    const auto any_path = [&] {
+      std::string path(1, static_cast<char>('a' + random() % 3));
+      while (random() % 2 == 0) path += {'/', static_cast<char>('a' + random() % 3)};
+      return path;
+    };
+    switch (random() % 6) {
+      case 0: user.make_directory(any_path()); break;
+      case 1: user.remove_directory(any_path()); break;
+      case 2: user.put(any_path(), "x"); break;
+      case 3: user.unlink(any_path()); break;
+      default: user.rename(any_path(), any_path(), random() % 2 == 0 ? 0 : RENAME_EXCHANGE);
+    }
+  });
+  EXPECT_GT(volume_.volume().activity().renames, 10'000U);
+}
+
+TEST_F(Races, AFileThatIsRenamedOverIsAlwaysThereAndWhole) {
+  main_.put("current", std::string(3000, 'a'));
+  race(40'000, [](User& user, unsigned thread, unsigned round, std::mt19937&) {
+    if (thread < 2) {
+      const std::string own = std::to_string(thread);
+      user.put(own, std::string(3000, static_cast<char>('a' + round % 26)));
+      EXPECT_EQ(user.rename(own, "current"), 0);
+    } else {
+      const std::string bytes = user.get("current");
+      EXPECT_EQ(bytes, std::string(3000, bytes[0]));
+    }
+  });
+}
+
+TEST_F(Races, NoLookupMissesANameWhileBucketsSplit) {
+  race(30'000, [](User& user, unsigned thread, unsigned round, std::mt19937& random) {
+    const std::string prefix = std::to_string(thread) + "-";
+    EXPECT_EQ(user.put(prefix + std::to_string(round), ""), 0);
+    for (int probe = 0; probe < 4; ++probe)
+      EXPECT_TRUE(user.find(prefix + std::to_string(random() % (round + 1))));
+  });
+  EXPECT_EQ(main_.list("").size(), kThreads * 30'000);
+}
+
+TEST_F(Races, AReaderNeverSeesAnotherFilesBytes) {
+  main_.put("read", "");
+  race(4000, [](User& user, unsigned thread, unsigned, std::mt19937& random) {
+    if (thread < 2) {
+      user.put(thread == 0 ? "read" : "other", std::string(random() % 200'000, thread == 0 ? 'r' : 'o'));
+    } else {
+      EXPECT_EQ(user.get("read").find_first_not_of('r'), std::string::npos);
+    }
+  });
+}
+
+TEST_F(Races, AppendsOfEverySizeStayWhole) {
+  race(1000, [](User& user, unsigned thread, unsigned, std::mt19937& random) {
+    const Description log = *user.open("log", O_WRONLY | O_CREAT | O_APPEND);
+    EXPECT_TRUE(user.write(
+        log, std::string(1 + random() % (random() % 2 == 0 ? 100 : 50'000), static_cast<char>('a' + thread)) +
+                 "\n"));
+    user.close(log);
+  });
+  std::istringstream log(main_.get("log"));
+  unsigned lines = 0;
+  for (std::string line; std::getline(log, line); ++lines)
+    ASSERT_EQ(line.find_first_not_of(line[0]), std::string::npos);
+  EXPECT_EQ(lines, kThreads * 1000);
+}
+
+TEST_F(Races, StridedWritersOfOneGrowingFileLoseNoByte) {
+  for (const size_t stride : {700, 5000, 70'000}) {
+    const unsigned rounds = 15'000'000 / stride;
+    const std::string whole = pattern(stride * kThreads * rounds);
+    main_.put("shared", "");
+    race(rounds, [&](User& user, unsigned thread, unsigned round, std::mt19937&) {
+      const size_t offset = (round * kThreads + thread) * stride;
+      const Description file = *user.open("shared");
+      EXPECT_EQ(*user.write(file, std::string_view(whole).substr(offset, stride), offset), stride);
+      user.close(file);
+    });
+    EXPECT_TRUE(main_.get("shared") == whole) << stride;
+  }
+}
+
+TEST_F(Races, AWriteNeverLandsInBlocksThatTruncateHasFreed) {
+  race(3000, [](User& user, unsigned thread, unsigned, std::mt19937& random) {
+    if (thread == 0) {
+      const std::string bytes(100'000, 'b');
+      user.put("bystander", bytes);
+      EXPECT_TRUE(user.get("bystander") == bytes);
+      return;
+    }
+    const Description file = *user.open("fought-over");
+    if (thread == 1) {
+      truncate(user.session, file, random() % 100'000);
+    } else {
+      EXPECT_TRUE(user.write(file, std::string(100'000, 'w'), random() % 100'000));
+    }
+    user.close(file);
+  });
+  EXPECT_EQ(main_.get("fought-over").find_first_not_of(std::string("w\0", 2)), std::string::npos);
+}
+
+}  // namespace
+}  // namespace headpond::fs::testing

@@ -1,0 +1,94 @@
+// A volume for tests, with calls that take plain strings and return errno values.
+#pragma once
+
+#include <fcntl.h>
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "fs/attributes.h"
+#include "fs/description.h"
+#include "fs/file.h"
+#include "fs/names.h"
+#include "fs/os.h"
+#include "fs/pool.h"
+#include "fs/session.h"
+
+namespace headpond::fs::testing {
+
+// Each path's attributes (apart from times and inode numbers), extended attributes and contents, as text.
+using Tree = std::map<std::string, std::string>;
+
+// A thread of a process of its own: a session and a holder. Going out of scope is like exiting.
+class User {
+ public:
+  explicit User(Volume& volume);
+  User(const User&) = delete;
+  ~User() { session.end(); }
+
+  Result<Node> find(const std::string& path, Follow follow = Follow::kNo);
+  struct stat stat(const std::string& path);
+  Status make_directory(const std::string& path, mode_t mode = 0755);
+  Status symlink(const std::string& target, const std::string& path);
+  Status link(const std::string& from, const std::string& to);
+  Status unlink(const std::string& path);
+  Status remove_directory(const std::string& path);
+  Status rename(const std::string& from, const std::string& to, unsigned flags = 0);
+  std::vector<std::string> list(const std::string& path);  // Without "." and "..".
+
+  Result<Description> open(const std::string& path, int flags = O_RDWR | O_CREAT);
+  void close(Description description) { release(session, description, holder); }
+  Result<size_t> write(Description description, std::string_view bytes, int64_t offset = kSharedOffset);
+  std::string read(Description description, size_t length, int64_t offset = kSharedOffset);
+  Status put(const std::string& path, std::string_view bytes);
+  std::string get(const std::string& path);
+
+  Tree tree(const std::string& path = "");
+  void empty_out(const std::string& path = "");
+
+  Session session;
+  Credentials who{0, 0, {}, true};
+  Holder holder = Holder::kNone;
+
+ private:
+  os::File token_;
+};
+
+// A directory on tmpfs that lasts as long as the object.
+class Scratch {
+ public:
+  explicit Scratch(const std::string& parent = "/dev/shm");
+  Scratch(const Scratch&) = delete;
+  ~Scratch();
+  std::string operator/(const std::string& name) const { return path_ + "/" + name; }
+
+ private:
+  std::string path_;
+};
+
+class TestVolume {
+ public:
+  explicit TestVolume(uint64_t bytes = kMinPoolBytes);
+
+  Volume& volume() { return pool->volume(); }
+  void close();
+  void reopen();  // Without closing it first, if it is open: as after a crash of every process.
+
+  // What the verifier finds wrong with the pool as it is, or where it disagrees with the allocator. Requires
+  // that nothing is under way, and that no file is open and nameless.
+  std::string faults();
+  uint64_t heap_bytes();
+
+  Scratch scratch;
+  PoolOptions options;
+  std::unique_ptr<Pool> pool;
+};
+
+// Bytes that depend on the seed and on their place, and are never zero.
+std::string pattern(size_t length, unsigned seed = 1);
+
+std::string read_file(const std::string& path);
+void write_file(const std::string& path, std::string_view bytes);
+
+}  // namespace headpond::fs::testing
