@@ -20,14 +20,14 @@ target_link_libraries(headpond_pool PUBLIC headpond_fs PRIVATE PkgConfig::PMEM)
 
 if(HEADPOND_TESTS)
   # The same code with a hook before every shared store, and the tests' helpers.
-  add_library(headpond_fs_testing STATIC ${volume_sources} ${keeper_sources} testing/scenarios.cc
-                                         testing/test_volume.cc)
+  add_library(headpond_fs_testing STATIC ${volume_sources} ${keeper_sources} testing/power_recorder.cc
+                                         testing/scenarios.cc testing/test_volume.cc)
   target_compile_definitions(headpond_fs_testing PUBLIC HEADPOND_STORE_HOOK)
   target_compile_options(headpond_fs_testing PRIVATE -O1 -g1)
   target_include_directories(headpond_fs_testing SYSTEM PRIVATE ${XXHASH_INCLUDE_DIRS})
   target_link_libraries(headpond_fs_testing PUBLIC PkgConfig::PMEM Threads::Threads ${CMAKE_DL_LIBS})
 endif()
 headpond_test(fs_test
-              SOURCES check_test.cc file_lock_test.cc file_test.cc names_test.cc pool_test.cc race_test.cc
-                      thread_death_test.cc
+              SOURCES check_test.cc file_lock_test.cc file_test.cc names_test.cc pool_test.cc
+                      power_cut_test.cc race_test.cc thread_death_test.cc
               LIBRARIES headpond_fs_testing GTest::gmock)

@@ -14,7 +14,9 @@ const std::string long_name(200, 'n');
 // A call on an open file. The file stays open, as if its process were killed later.
 template <typename Call>
 std::function<void(User&)> on(const char* path, Call call) {
-  return [path, call](User& user) { call(user, *user.open(path, O_RDWR)); };
+  return [path, call](User& user) {
+    if (const Result<Description> file = user.open(path, O_RDWR)) call(user, *file);
+  };
 }
 
 std::function<void(User&)> writing(const char* path, int64_t offset, size_t length) {
@@ -76,7 +78,10 @@ void populate(User& user) {
 
 const std::vector<Scenario>& scenarios() {
   static const std::vector<Scenario> all = {
-      {"Create", [](User& user) { user.close(*user.open("a/new")); }},
+      {"Create",
+       [](User& user) {
+         if (const Result<Description> file = user.open("a/new")) user.close(*file);
+       }},
       {"CreateWithLongName", [path = "a/" + std::string(90, 'x')](User& user) { (void)user.open(path); }},
       {"CreateInFullBucket", [](User& user) { (void)user.open("full/new"); }},
       {"MakeDirectory", [](User& user) { user.make_directory("a/new"); }},
