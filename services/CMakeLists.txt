@@ -39,6 +39,7 @@ add_library(headpond_services STATIC
   fuse/mount.cc
   fuse/names.cc
   fuse/open_file.cc
+  fuse/recent_lookups.cc
   staging/context.cc
   staging/copiers.cc
   staging/file_copy.cc
@@ -62,3 +63,8 @@ install(TARGETS headpond)
 # These are all templates from libraries: slow to optimize, and off every path where speed matters.
 set_property(SOURCE buffer/protocol.cc command/main.cc command/report.cc command/settings_file.cc daemon/log.cc
   PROPERTY COMPILE_OPTIONS -O1 -g1)
+
+headpond_test(services_test
+  SOURCES base/text_test.cc buffer/capacity_test.cc buffer/protocol_test.cc command/settings_test.cc
+    staging/transfer_test.cc
+  LIBRARIES headpond_services)

@@ -50,7 +50,7 @@ void Control::spawn_keeper(bool resume) {
   if (!bytes) return;
   const auto reply = decode<Reply>(*bytes);
   if (reply.exit_status != 0) {
-    if (!resume) uninterrupted([&] { return waitpid(keeper_, nullptr, 0); });
+    uninterrupted([&] { return waitpid(keeper_, nullptr, 0); });
     throw Failure(
         resume ? fmt::format("cannot revive the buffer {0}: {1}\nTo remove it: headpond stop --discard {0}",
                              home_.name(), reply.message)

@@ -52,4 +52,17 @@ std::optional<std::string> launch_identity() {
   return std::nullopt;
 }
 
+UnboundScope::UnboundScope() {
+  cpu_set_t own;
+  cpu_set_t wider;
+  if (sched_getaffinity(0, sizeof own, &own) != 0 || sched_getaffinity(getppid(), sizeof wider, &wider) != 0)
+    return;
+  CPU_OR(&wider, &wider, &own);
+  if (!CPU_EQUAL(&wider, &own) && sched_setaffinity(0, sizeof wider, &wider) == 0) bound_ = own;
+}
+
+UnboundScope::~UnboundScope() {
+  if (bound_) sched_setaffinity(0, sizeof *bound_, &*bound_);
+}
+
 }  // namespace headpond::services

@@ -143,7 +143,10 @@ int run_in_new_buffer(const Settings& settings, const std::vector<std::string>& 
   const std::string identity = launch ? *launch + (outer ? " in " + outer->name() : "") : own_identity();
   Control control(Home::named("run-" + digest(identity, 4)));
 
+  std::optional<UnboundScope> unbound;
+  if (launch) unbound.emplace();
   Entered entered = enter(control, settings, launch.has_value(), false);
+  unbound.reset();
   int status = 0;
   try {
     status = run_guarded(command, environment_with(variables_for(control.home(), entered.status.record)));

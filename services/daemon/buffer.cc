@@ -165,7 +165,10 @@ Reply Buffer::stage(const Request& request, const Abandoned& abandoned) {
       });
     }
   }
-  return rescued ? remove(Exclusive(lifecycle_), reply) : reply;
+  if (!rescued) return reply;
+  // What was staged out at the first attempt is copied again only if the buffer has been used since.
+  return changes() == changes_when_kept_ ? remove(Exclusive(lifecycle_), reply)
+                                         : stop(Exclusive(lifecycle_), false, reply);
 }
 
 Reply Buffer::stop_when_unused() {
@@ -185,9 +188,8 @@ Reply Buffer::stop_unless_used() {
   return home_.has_users() ? Reply{} : stop(std::move(lock), false);
 }
 
-Reply Buffer::stop(Exclusive lock, bool discard) {
+Reply Buffer::stop(Exclusive lock, bool discard, Reply reply) {
   stopping_ = true;
-  Reply reply;
   const Record before = record();
   std::vector<Route> failed;
   for (const Route& route : discard ? std::vector<Route>() : before.stage_out) {
@@ -201,6 +203,7 @@ Reply Buffer::stop(Exclusive lock, bool discard) {
     return remove(std::move(lock), reply);
   }
   reply.message += how_to_retry(home_.name(), failed);
+  changes_when_kept_ = changes();
   update_record([&](Record& record) {
     record.failed_stage_out = failed;
     record.failure = reply.message;

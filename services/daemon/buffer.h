@@ -35,7 +35,7 @@ class Buffer {
   BufferStatus status() const;
   Reply prepare(const Request& request, const Abandoned& abandoned);
   Reply stage(const Request& request, const Abandoned& abandoned);
-  Reply stop(Exclusive lock, bool discard);
+  Reply stop(Exclusive lock, bool discard, Reply reply = {});
   bool holds_nothing_new(const Record& record, const std::vector<Route>& failed);
   Reply remove(Exclusive lock, Reply reply);
 
@@ -52,6 +52,7 @@ class Buffer {
 
   std::shared_mutex lifecycle_;  // Shared by transfers, and exclusive to prepare or stop.
   std::atomic<bool> stopping_ = false;
+  std::atomic<uint64_t> changes_when_kept_ = UINT64_MAX;
   mutable std::mutex record_mutex_;
   std::condition_variable record_changed_;
   Record record_;

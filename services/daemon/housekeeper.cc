@@ -70,7 +70,7 @@ void Housekeeper::reap() {
   fs::Session& session = session_of(pool_.volume());
   // Without inotify, of which a user has only so many, the timer alone does the work.
   const Descriptor events(inotify_init1(IN_CLOEXEC | IN_NONBLOCK));
-  inotify_add_watch(events.get(), pool_.volume().state_path(), IN_CLOSE);
+  inotify_add_watch(events.get(), pool_.volume().state_path(), IN_OPEN | IN_CLOSE);
   pollfd waits[] = {{stop_.get(), POLLIN, 0}, {events.get(), POLLIN, 0}};
   for (;;) {
     fs::reap_holders(session);

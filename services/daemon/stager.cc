@@ -7,7 +7,7 @@
 #include <future>
 
 #include "services/base/failure.h"
-#include "services/base/system.h"
+#include "services/staging/host_store.h"
 
 namespace headpond::services {
 namespace {
@@ -42,7 +42,7 @@ void report(Direction direction, const Transfer& transfer, Reply& reply) {
 }  // namespace
 
 Stager::Stager(fs::Volume& volume, fs::Holder holder, const std::string& mount_path)
-    : host_(make_host_store(mount_path)),
+    : host_(std::make_unique<HostStore>(mount_path)),
       volume_(make_volume_store(volume, holder, mount_path)),
       identity_(host_name() + ":" + volume.state_path()) {}
 

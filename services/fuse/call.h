@@ -10,6 +10,7 @@
 #include "fs/session.h"
 #include "services/fuse/lock_waiter.h"
 #include "services/fuse/open_file.h"
+#include "services/fuse/recent_lookups.h"
 
 namespace headpond::services {
 
@@ -30,12 +31,17 @@ class HandOvers {
 
 struct FileSystem {
   FileSystem(fs::Volume& served, fs::Holder own, bool open_to_all)
-      : volume(served), holder(own), kernel_checks_modes(open_to_all), lock_waiter(served) {}
+      : volume(served),
+        holder(own),
+        kernel_checks_modes(open_to_all),
+        recent_lookups(own),
+        lock_waiter(served) {}
 
   fs::Volume& volume;
   const fs::Holder holder;
   const bool kernel_checks_modes;
   HandOvers hand_overs;
+  RecentLookups recent_lookups;
   LockWaiter lock_waiter;
 };
 
@@ -49,6 +55,9 @@ struct Call {
 
   // Fills what the kernel wants to know of an inode, with no time for which it may keep it.
   fs::Status describe(fs::Node node, fuse_entry_param& entry) const;
+
+  // The calling thread has done what it looked a name up for.
+  void end_lookup() const { system.recent_lookups.release(session, thread()); }
 
   void reply(fs::Status status) const;
   void reply(fs::Result<fs::Node> node) const;

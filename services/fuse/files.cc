@@ -36,16 +36,30 @@ void reply_opened(const Call& call, fs::Result<fs::Description> description, fus
   std::ignore = file.release();  // Until close_file.
 }
 
+// `permitted`: the right to open it is not in question. Even so the caller's own rights are tried first,
+// because a file that is opened with privilege keeps its set-id bits when it is written.
+fs::Result<fs::Description> open_as_caller(const Call& call, fs::Node start, std::string_view name, int flags,
+                                           mode_t mode, bool permitted) {
+  const auto attempt = [&](bool privileged) {
+    fs::Credentials who = call.who;
+    who.privileged = privileged;
+    fs::Path path(start, name);
+    return fs::open(call.session, who, call.system.holder, path, flags, mode);
+  };
+  const fs::Result<fs::Description> opened = attempt(call.who.uid == 0);
+  return permitted && (opened.error() == EACCES || opened.error() == EPERM) ? attempt(true) : opened;
+}
+
 void open_file(fuse_req_t request, fuse_ino_t id, fuse_file_info* info) {
-  Call call(request);
+  const Call call(request);
   const fs::Node node = call.node(id);
+  bool permitted = call.system.hand_overs.take(call.thread(), node) || call.who.privileged;
   if ((info->flags & kOpenForExec) != 0) {
     if (const fs::Status status = fs::access(call.session, call.who, node, X_OK)) return call.reply(status);
-    call.who.privileged = true;  // It need not be readable.
+    permitted = true;  // It need not be readable.
   }
-  if (call.system.hand_overs.take(call.thread(), node)) call.who.privileged = true;
-  fs::Path path(node, "");
-  const auto opened = fs::open(call.session, call.who, call.system.holder, path, info->flags & kFlagsToPass);
+  const auto opened = open_as_caller(call, node, "", info->flags & kFlagsToPass, 0, permitted);
+  call.end_lookup();
   // The name was removed or replaced after the kernel looked it up, so let it look again.
   if (opened.error() == ENOENT) return call.reply(ESTALE);
   reply_opened(call, opened, info, false);
@@ -53,21 +67,22 @@ void open_file(fuse_req_t request, fuse_ino_t id, fuse_file_info* info) {
 
 void create_file(fuse_req_t request, fuse_ino_t parent, const char* name, mode_t mode, fuse_file_info* info) {
   const Call call(request);
-  fs::Path path(call.node(parent), name);
-  // The kernel found no such name. If one has appeared since, it has to look again and check it.
-  const auto opened = fs::open(call.session, call.who, call.system.holder, path,
-                               (info->flags & kFlagsToPass) | O_CREAT | O_EXCL, mode & ALLPERMS);
-  if (opened.error() == EEXIST && (info->flags & O_EXCL) == 0) return call.reply(ESTALE);
-  reply_opened(call, opened, info, true);
+  const int flags = (info->flags & kFlagsToPass) | O_CREAT | O_NOFOLLOW;
+  mode &= ALLPERMS;
+  const auto made = open_as_caller(call, call.node(parent), name, flags | O_EXCL, mode, call.who.privileged);
+  if (made.error() != EEXIST || (info->flags & O_EXCL) != 0) return reply_opened(call, made, info, true);
+  // The name has appeared since the kernel looked, so the kernel has checked nothing about it.
+  const auto found = open_as_caller(call, call.node(parent), name, flags, mode, false);
+  if (found.error() == EACCES || found.error() == ELOOP) return call.reply(ESTALE);
+  reply_opened(call, found, info, true);
 }
 
 #if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 17)
 void create_nameless_file(fuse_req_t request, fuse_ino_t parent, mode_t mode, fuse_file_info* info) {
   const Call call(request);
-  fs::Path path(call.node(parent), "");
   const int flags = (info->flags & (kFlagsToPass | O_EXCL)) | O_TMPFILE;
-  reply_opened(call, fs::open(call.session, call.who, call.system.holder, path, flags, mode & ALLPERMS), info,
-               true);
+  reply_opened(call, open_as_caller(call, call.node(parent), "", flags, mode & ALLPERMS, call.who.privileged),
+               info, true);
 }
 #endif
 
@@ -94,8 +109,12 @@ void read_bytes(fuse_req_t request, fuse_ino_t /*id*/, size_t size, off_t offset
 void write_bytes(fuse_req_t request, fuse_ino_t /*id*/, const char* bytes, size_t size, off_t offset,
                  fuse_file_info* info) {
   const Call call(request);
-  const fs::Result<size_t> count = open_file_of(info).write(call.session, {const_cast<char*>(bytes), size},
-                                                            offset, call.thread(), info->flags);
+  const iovec buffer{const_cast<char*>(bytes), size};
+  const auto write = [&] {
+    return open_file_of(info).write(call.session, buffer, offset, call.thread(), info->flags);
+  };
+  fs::Result<size_t> count = write();
+  if (count.error() == ENOSPC && call.system.recent_lookups.release_all(call.session)) count = write();
   if (!count) return call.reply(count.error());
   fuse_reply_write(request, *count);
 }

@@ -10,6 +10,7 @@
 #include "services/base/failure.h"
 #include "services/base/system.h"
 #include "services/base/text.h"
+#include "services/base/volume_access.h"
 #include "services/buffer/mount_point.h"
 #include "services/fuse/call.h"
 
@@ -99,17 +100,19 @@ FuseMount::~FuseMount() {
 void FuseMount::serve() {
   // A poller for each worker, so that a request wakes only one of them.
   const Descriptor poller(epoll_create1(EPOLL_CLOEXEC));
+  if (!poller) return;
   epoll_event event{.events = EPOLLIN | EPOLLEXCLUSIVE, .data = {.fd = fuse_session_fd(session_.get())}};
   epoll_ctl(poller.get(), EPOLL_CTL_ADD, event.data.fd, &event);
   event = {.events = EPOLLIN, .data = {.fd = stop_.get()}};
   epoll_ctl(poller.get(), EPOLL_CTL_ADD, event.data.fd, &event);
 
   fuse_buf buffer{};
-  while (uninterrupted([&] { return epoll_wait(poller.get(), &event, 1, -1); }) == 1 &&
-         event.data.fd != stop_.get()) {
-    const int size = fuse_session_receive_buf(session_.get(), &buffer);
-    if (size > 0) fuse_session_process_buf(session_.get(), &buffer);
-    if (fuse_session_exited(session_.get()) != 0) break;
+  while (fuse_session_exited(session_.get()) == 0) {
+    const bool holding = system_->recent_lookups.release_expired(session_of(system_->volume));
+    if (epoll_wait(poller.get(), &event, 1, holding ? RecentLookups::kHoldTime.count() : -1) != 1) continue;
+    if (event.data.fd == stop_.get()) break;
+    if (fuse_session_receive_buf(session_.get(), &buffer) > 0)
+      fuse_session_process_buf(session_.get(), &buffer);
   }
   std::free(buffer.mem);
 }

@@ -1,6 +1,7 @@
 #include "fs/names.h"
 
 #include <dirent.h>
+#include <fcntl.h>
 
 #include <charconv>
 #include <vector>
@@ -32,7 +33,16 @@ void lookup(fuse_req_t request, fuse_ino_t parent, const char* name) {
     if (const fs::Result<fs::Node> node = find_by_hidden_name(call, name)) return call.reply(node);
   }
   fs::Path path(call.node(parent), name);
-  call.reply(fs::resolve(call.session, call.who, path, fs::Follow::kNo));
+  const auto held = fs::open(call.session, call.who, call.system.holder, path, O_PATH | O_NOFOLLOW);
+  if (held) {
+    const fs::Node node = fs::node_of(call.session, *held);
+    call.system.recent_lookups.hold(call.session, call.thread(), *held);
+    return call.reply(node);
+  }
+  if (held.error() == ENOENT) return call.reply(ENOENT);
+  // Names must be found even when there is no room for another description.
+  fs::Path again(call.node(parent), name);
+  call.reply(fs::resolve(call.session, call.who, again, fs::Follow::kNo));
 }
 
 void read_link(fuse_req_t request, fuse_ino_t id) {
@@ -71,12 +81,14 @@ void make_link(fuse_req_t request, fuse_ino_t id, fuse_ino_t parent, const char*
 void remove_file(fuse_req_t request, fuse_ino_t parent, const char* name) {
   const Call call(request);
   fs::Path path(call.node(parent), name);
+  call.end_lookup();
   call.reply(fs::unlink(call.session, call.who, path));
 }
 
 void remove_directory(fuse_req_t request, fuse_ino_t parent, const char* name) {
   const Call call(request);
   fs::Path path(call.node(parent), name);
+  call.end_lookup();
   call.reply(fs::remove_directory(call.session, call.who, path));
 }
 
@@ -85,6 +97,7 @@ void rename(fuse_req_t request, fuse_ino_t parent, const char* name, fuse_ino_t 
   const Call call(request);
   fs::Path from(call.node(parent), name);
   fs::Path to(call.node(new_parent), new_name);
+  call.end_lookup();
   call.reply(fs::rename(call.session, call.who, from, to, flags));
 }
 

@@ -77,10 +77,8 @@ class Store {
   virtual Status sync_all(Handle handle) = 0;
 };
 
-// The kernel's file systems, with this process's rights. Paths are absolute.
-std::unique_ptr<Store> make_host_store(std::string mount_path);
-
-// Paths are relative to the root. Modes do not hinder it, since its user can read the pool anyway.
+// The volume. Paths are relative to its root. Modes do not hinder it, since its user can read the pool
+// anyway.
 std::unique_ptr<Store> make_volume_store(fs::Volume& volume, fs::Holder holder, std::string mount_path);
 
 // Closes a handle when it goes.

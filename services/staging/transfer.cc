@@ -139,6 +139,7 @@ void Transfer::copy() {
   if (status == 0) status = open_side(context_.to, top_path, true, top);
   if (status == 0) status = open_side(context_.to, top_path, false, destination_side);
   if (status != 0) return fail(status);
+  if (!is_tree && destination == top_path) return fail("a directory is in the way");
   if (is_tree) context_.to.set_mode(*top.handle, "", (attributes.st_mode & ALLPERMS) | S_IRWXU);
 
   DirectorySyncer syncer(context_.to, *top.handle);
