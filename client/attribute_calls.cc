@@ -15,6 +15,12 @@ namespace {
 constexpr int kLookupFlags = AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH;
 constexpr int kStatFlags = kLookupFlags | AT_NO_AUTOMOUNT | AT_STATX_SYNC_TYPE;
 
+long stat_descriptor(int number, struct stat* result) {
+  return with_description(number, [&](fs::Description description) {
+    return as_result(fs::stat(self.session, fs::node_of(self.session, description), *result));
+  });
+}
+
 statx_timestamp to_timestamp(const timespec& time) {
   return {.tv_sec = time.tv_sec, .tv_nsec = static_cast<uint32_t>(time.tv_nsec)};
 }
@@ -71,14 +77,16 @@ bool is_valid(const timespec& time) {
 long stat(const Request& request) {
   if ((request.flags() & ~kStatFlags) != 0) return -EINVAL;
   auto* result = request.after_operand<struct stat*>(0);
+  if ((request.flags() & AT_EMPTY_PATH) != 0) {  // This is how some versions of glibc make fstat.
+    const char* text = request.argument<const char*>(1);
+    const int number = request.argument<int>(0);
+    if (text != nullptr && text[0] == '\0' && number >= 0) return stat_descriptor(number, result);
+  }
   return with_node(request, [&](fs::Node node) { return as_result(fs::stat(self.session, node, *result)); });
 }
 
 long stat_open_file(const Request& request) {
-  return with_description(request.argument<int>(0), [&](fs::Description description) {
-    return as_result(
-        fs::stat(self.session, fs::node_of(self.session, description), *request.argument<struct stat*>(1)));
-  });
+  return stat_descriptor(request.argument<int>(0), request.argument<struct stat*>(1));
 }
 
 long statx(const Request& request) {

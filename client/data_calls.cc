@@ -74,6 +74,7 @@ long move_vector(const Request& request) {
     std::span buffers(request.argument<const iovec*>(1), count);
     iovec part{};
     if (const fs::Status status = limit_total(buffers, part)) return as_result(status);
+    if (std::ranges::all_of(buffers, [](const iovec& buffer) { return buffer.iov_len == 0; })) return 0;
     const bool appends = (fs::flags_of(self.session, description) & O_APPEND) != 0;
     if ((flags & ~(kVectorFlags | (appends ? 0 : kNoAppend))) != 0) return -EOPNOTSUPP;
     const long result = move<kDirection>(description, buffers, offset, (flags & RWF_APPEND) != 0);

@@ -39,7 +39,15 @@ constexpr unsigned kRangeUnshare = 2, kRangeCloseOnExec = 4;
   return -ENXIO;
 }
 
+// Linux refuses these before it looks at the path.
+bool contradict(int flags) {
+  return (flags & O_PATH) == 0 && (flags & O_TMPFILE) == O_TMPFILE &&
+         ((flags & O_CREAT) != 0 || (flags & O_ACCMODE) == O_RDONLY);
+}
+
 [[gnu::always_inline]] inline long open_with(const Request& request, int flags, mode_t mode) {
+  if (contradict(flags)) [[unlikely]]
+    return -EINVAL;
   const bool stops_at_link = (flags & O_NOFOLLOW) != 0 || (flags & (O_CREAT | O_EXCL)) == (O_CREAT | O_EXCL);
   Location location(request, request.rule.first, stops_at_link ? fs::Follow::kNo : fs::Follow::kYes, false);
   return follow_path(

@@ -16,13 +16,11 @@ namespace {
 
   const char* text = reinterpret_cast<const char*>(call.args[operand.path]);
   if (!can_read(text)) return context.descriptors.knows(descriptor);
-  // Without FUSE any path may enter through a link, and only the kernel's answer will tell.
-  if (!settings.mounted && text[0] != '\0') return true;
   if (text[0] == '/') return skip_mount(text) != nullptr || may_be_process_link(text);
   if (descriptor != AT_FDCWD) return context.descriptors.knows(descriptor);
   if (context.directory_node.load(std::memory_order_relaxed) != fs::Node::kNone) return true;
   const uint32_t way = context.way_to_mount.load(std::memory_order_relaxed);
-  return way != 0 && skip_mount(text[0] == '.' && text[1] == '/' ? text + 2 : text, way) != nullptr;
+  return way != 0 && (way == Context::kUndiscovered || skip_way_to_mount(text, way) != nullptr);
 }
 
 [[gnu::always_inline]] inline bool needs_handler(const hook::Call& call, const Rule& rule, Context& context) {
@@ -41,6 +39,13 @@ namespace {
   return mappings.may_overlap(call.args[0], call.args[1]);
 }
 
+// Without FUSE any path may enter the buffer through a link, and only the kernel's answer will tell. Asking
+// from here, with no more frames around the system call, keeps that cheap. Returns whether the answer stands.
+[[gnu::always_inline]] inline bool kernel_has_last_word(hook::Call& call, const Rule& rule) {
+  call.result = call_kernel(call);
+  return !met_mount_file(Request(call, rule), call.result);
+}
+
 }  // namespace
 
 hook::Verdict dispatch(hook::Call& call) {
@@ -51,7 +56,11 @@ hook::Verdict dispatch(hook::Call& call) {
     if (self.vfork_parent != 0) [[unlikely]]
       follow_vfork();
     // What the volume asks of the kernel comes back here, through libc.
-    if (self.frame != nullptr || !needs_handler(call, rule, context())) return hook::Verdict::kPass;
+    if (self.frame != nullptr) return hook::Verdict::kPass;
+    if (!needs_handler(call, rule, context())) {
+      if (settings.mounted || rule.first.path < 0) return hook::Verdict::kPass;
+      if (kernel_has_last_word(call, rule)) return hook::Verdict::kDone;
+    }
     call.result = serve(call, rule);
   } while (call.result == kRestart);
   return call.result == kPassOn ? hook::Verdict::kPass : hook::Verdict::kDone;

@@ -163,7 +163,21 @@ void follow_vfork() {
 
 void catch_up_with_fork() {
   forget_parent();
-  if (holds_anything() && connect() == 0) retain_all(process.holder);
+  if (!holds_anything()) return;
+  const bool connected = connect() == 0;
+  const auto lost = [&](fs::Description description) {
+    return !connected || fs::retain(self.session, description, process.holder) != 0;
+  };
+  // What the parent has closed since is left to its stand-in, on which every call fails.
+  Context& own = context();
+  own.descriptors.for_each([&](int number, Entry& entry) {
+    if (!lost(entry.description)) return;
+    own.descriptors.withdraw(number);
+    own.descriptors.forget(number);
+  });
+  if (own.directory != fs::Description::kNone && lost(own.directory)) own.directory = fs::Description::kNone;
+  if (!connected) return;
+  for (const Piece& piece : mappings.all()) fs::pin(self.session, piece.description, process.holder);
 }
 
 long calls::clone(const Request& request) {

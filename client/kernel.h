@@ -34,8 +34,8 @@ void unmap_memory(T* memory, size_t count) {
   if (memory != nullptr) raw_syscall(SYS_munmap, memory, count * sizeof(T));
 }
 
-// Opens a file for our own brief use, close-on-exec. A program that has used up its descriptors can still map a
-// file or fork, so this may pass the soft limit.
+// Opens a file for our own brief use, close-on-exec. A program that has used up its descriptors can still map
+// a file or fork, so this may pass the soft limit.
 inline long open_briefly(const char* path, int flags) {
   constexpr rlim_t kHeadroom = 4;
   long number = raw_syscall(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC);
@@ -51,8 +51,7 @@ inline long open_briefly(const char* path, int flags) {
 // A descriptor from open_briefly that lasts for one scope.
 class KernelFile {
  public:
-  KernelFile(const char* path, int flags)
-      : number_(static_cast<int>(open_briefly(path, flags))) {}
+  KernelFile(const char* path, int flags) : number_(static_cast<int>(open_briefly(path, flags))) {}
   KernelFile(const KernelFile&) = delete;
   KernelFile& operator=(const KernelFile&) = delete;
   ~KernelFile() {

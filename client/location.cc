@@ -2,6 +2,7 @@
 
 #include "client/gate.h"
 #include "client/process_link.h"
+#include "client/working_directory.h"
 #include "fs/attributes.h"
 #include "fs/description.h"
 
@@ -9,10 +10,6 @@ namespace headpond::client {
 namespace {
 
 constexpr int kMaxLinks = 40;
-
-bool is_mount_file(dev_t device, ino_t inode) {
-  return inode == settings.mount_inode && device == settings.mount_device;
-}
 
 }  // namespace
 
@@ -42,14 +39,14 @@ long Location::classify(const char* text) {
 long Location::classify_relative(const char* text) {
   if (directory_ != AT_FDCWD)
     return descriptors().knows(directory_) ? enter_at_descriptor(directory_, text) : 0;
-  const fs::Node directory = context().directory_node.load(std::memory_order_relaxed);
+  const fs::Node directory = current_directory();
   if (directory != fs::Node::kNone) {
     if (const fs::Status status = connect()) return as_result(status);
     return enter_at(directory, text);
   }
   const uint32_t way = context().way_to_mount.load(std::memory_order_relaxed);
   if (way == 0) return 0;
-  const char* rest = skip_mount(text[0] == '.' && text[1] == '/' ? text + 2 : text, way);
+  const char* rest = skip_way_to_mount(text, way);
   return rest != nullptr ? enter_at_root(rest) : 0;
 }
 
@@ -115,7 +112,7 @@ bool Location::find_way_in() {
       result = raw_syscall(SYS_readlinkat, directory_, buffer_, head + start, sizeof buffer_ - start);
     buffer_[end] = next;
     if (result < 0) return false;
-    if (is_mount_file(found.st_dev, found.st_ino)) return enter_at_root(buffer_ + end) == 0;
+    if (settings.is_mount_file(found.st_dev, found.st_ino)) return enter_at_root(buffer_ + end) == 0;
     if (!follows) continue;
 
     if (++path_.links_followed > kMaxLinks) return false;
@@ -126,6 +123,18 @@ bool Location::find_way_in() {
     if (inside_) return true;
     end = start - skipped;
   }
+}
+
+long Location::check_outside(bool whole) {
+  struct stat found {};
+  if (whole) {
+    const int flags = AT_EMPTY_PATH | (follow_ == fs::Follow::kNo ? AT_SYMLINK_NOFOLLOW : 0);
+    return raw_syscall(SYS_newfstatat, directory_, outside_, &found, flags);
+  }
+  std::string_view text = outside_;
+  while (text.size() > 1 && text.ends_with('/')) text.remove_suffix(1);
+  text.remove_suffix(last_component(text).size());
+  return raw_syscall(SYS_newfstatat, directory_, PathText(text, ".").c_str(), &found, 0);
 }
 
 long Location::fill_in(hook::Call& call) {
@@ -151,21 +160,6 @@ long ask_kernel(const Request& request, Location& location) {
   if (settings.mounted && !location.rewritten()) return kPassOn;
   if ((request.rule.traits & Rule::kMakesDescriptor) != 0) release_spares();
   return call_kernel_outside(call);
-}
-
-bool met_mount_file(const Request& request, long result) {
-  if (settings.mounted) return false;
-  if (result != 0) return result == -ENOTDIR;
-  switch (request.call.number) {
-    case SYS_stat:
-    case SYS_lstat:
-    case SYS_newfstatat: {
-      const auto* found = request.after_operand<const struct stat*>(0);
-      return is_mount_file(found->st_dev, found->st_ino);
-    }
-    case SYS_statx: return request.argument<const struct statx*>(4)->stx_ino == settings.mount_inode;
-    default: return false;
-  }
 }
 
 long node_of_open_file(int number, fs::Node& node) {

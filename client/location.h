@@ -19,6 +19,11 @@ namespace headpond::client {
   return text[1] == 'p' && text[2] == 'r' && text[3] == 'o' && text[4] == 'c' && text[5] == '/';
 }
 
+// As skip_mount, for a path relative to a working directory above the mount path. See Context::way_to_mount.
+[[gnu::always_inline]] inline const char* skip_way_to_mount(const char* text, uint32_t way) {
+  return skip_mount(text[0] == '.' && text[1] == '/' ? text + 2 : text, way);
+}
+
 // One path operand of a call. Methods that return long give 0 or a negative errno.
 class Location {
  public:
@@ -38,6 +43,7 @@ class Location {
     return locate_slowly(text);
   }
 
+  fs::Follow follow() const { return follow_; }
   bool inside() const { return inside_; }
   fs::Path& path() { return path_; }  // While inside.
 
@@ -49,6 +55,9 @@ class Location {
 
   // While outside, and without FUSE: looks for a way in that the kernel cannot take, such as a symbolic link.
   bool find_way_in();
+
+  // While outside: the kernel's error in walking to the last component, or through it if `whole`.
+  long check_outside(bool whole);
 
   // Puts the path into a call for the kernel. If it is inside, that needs FUSE.
   long fill_in(hook::Call& call);
@@ -66,8 +75,6 @@ class Location {
     if (const fs::Status status = connect()) return not_connected(status);
     return enter_at(process.volume.root(), rest);
   }
-
-  
 
   static long not_connected(fs::Status status);
   long locate_slowly(const char* text);
@@ -94,7 +101,15 @@ class Location {
 long ask_kernel(const Request& request, Location& location);
 
 // Whether the kernel's answer may come from meeting the regular file that is at the mount path without FUSE.
-bool met_mount_file(const Request& request, long result);
+[[gnu::always_inline]] inline bool met_mount_file(const Request& request, long result) {
+  if (settings.mounted) return false;
+  if (result != 0) return result == -ENOTDIR;
+  const long number = request.call.number;
+  if (number == SYS_statx) return request.argument<const struct statx*>(4)->stx_ino == settings.mount_inode;
+  if (number != SYS_stat && number != SYS_lstat && number != SYS_newfstatat) return false;
+  const auto* found = request.after_operand<const struct stat*>(0);
+  return settings.is_mount_file(found->st_dev, found->st_ino);
+}
 
 // Serves a call on one path: `inside` gets the fs::Path, and `outside` makes the call in the kernel.
 template <typename Inside, typename Outside>

@@ -106,7 +106,10 @@ long map_foreign(const Request& request) {
     return overwrite(Range::of(request), [&] { return call_kernel(request.call); });
   }();
   if (result != -ENODEV || !settings.mounted) return result;
-  const auto description = description_behind(request.argument<int>(4));
+  const int number = request.argument<int>(4);
+  struct stat found {};
+  if (raw_syscall(SYS_fstat, number, &found) != 0 || found.st_dev != settings.mount_device) return result;
+  const auto description = description_behind(number);
   if (!description || connect() != 0 || borrow(*description) != 0) return result;
   return map_file(request, *description);
 }

@@ -35,23 +35,30 @@ long settle(Location& location, const Walk& walk) {
 
 fs::Status walk_to_parent(fs::Path& path) { return fs::resolve_parent(self.session, self.credentials, path); }
 
-// Serves a call on two paths. `act` runs if both are inside.
-template <typename WalkFirst, typename Act>
-long with_two_paths(const Request& request, Location& from, Location& to, const WalkFirst& walk_first,
-                    const Act& act) {
+// Serves a call on two paths. `act` runs if both are inside. As in Linux, a fault in the first is reported
+// before one in the second, and either before EXDEV. The first must exist if `needs_first`.
+template <typename Act>
+[[gnu::always_inline]] inline long with_two_paths(const Request& request, Location& from, Location& to,
+                                                  bool needs_first, const Act& act) {
+  const auto walk_first = [&](fs::Path& path) {
+    return needs_first ? fs::resolve(self.session, self.credentials, path, from.follow()).error()
+                       : walk_to_parent(path);
+  };
   if (const long status = from.locate()) return status;
-  if (const long status = to.locate()) return status;
-  for (;;) {
+  for (long second = to.locate();;) {
     if (const long status = settle(from, walk_first)) return status;
-    if (const long status = settle(to, walk_to_parent)) return status;
+    if (second == 0) second = settle(to, walk_to_parent);
+    if (from.inside() && second != 0) return second;
     if (from.inside() && to.inside()) {
       const long result = act();
       return result == -fs::kLeftVolume ? kRestart : result;  // A link was swapped in since the walk.
     }
-    // With FUSE the kernel can judge both. The one that seems outside may yet lead in through a link.
-    if (!settings.mounted && (from.inside() || to.inside())) {
-      if (!(from.inside() ? to : from).find_way_in()) return -EXDEV;
-      continue;
+    // One that seems outside may yet lead in through a link. With FUSE the kernel can judge that.
+    if (second != 0 || from.inside() || to.inside()) {
+      Location& outer = from.inside() ? to : from;
+      if (!settings.mounted && outer.find_way_in()) continue;
+      if (const long status = outer.check_outside(needs_first && &outer == &from)) return status;
+      if (second != 0 || !settings.mounted) return second != 0 ? second : -EXDEV;
     }
     hook::Call call = request.call;
     if (const long status = from.fill_in(call)) return status;
@@ -135,10 +142,7 @@ long link(const Request& request) {
   const fs::Follow follow = (flags & AT_SYMLINK_FOLLOW) != 0 ? fs::Follow::kYes : fs::Follow::kNo;
   Location from(request, request.rule.first, follow, (flags & AT_EMPTY_PATH) != 0);
   Location to(request, request.rule.second, fs::Follow::kNo, false);
-  const auto find_target = [&](fs::Path& path) {
-    return fs::resolve(self.session, self.credentials, path, follow).error();
-  };
-  return with_two_paths(request, from, to, find_target, [&] {
+  return with_two_paths(request, from, to, true, [&] {
     return act_on_path(from.path(), self.credentials, follow, [&](fs::Node target) {
       return as_result(fs::link(self.session, self.credentials, target, to.path()));
     });
@@ -159,7 +163,7 @@ long rename(const Request& request) {
   if ((flags & RENAME_EXCHANGE) != 0 && flags != RENAME_EXCHANGE) return -EINVAL;
   Location from(request, request.rule.first, fs::Follow::kNo, false);
   Location to(request, request.rule.second, fs::Follow::kNo, false);
-  return with_two_paths(request, from, to, walk_to_parent, [&] {
+  return with_two_paths(request, from, to, false, [&] {
     return as_result(fs::rename(self.session, self.credentials, from.path(), to.path(), flags));
   });
 }

@@ -3,6 +3,7 @@
 #include "client/open_file.h"
 #include "client/stand_in.h"
 #include "client/text.h"
+#include "client/working_directory.h"
 
 namespace headpond::client {
 namespace {
@@ -30,6 +31,7 @@ fs::Result<fs::Description> borrowed(fs::Description description) {
 }
 
 fs::Result<fs::Description> borrow_own(int number) {
+  if (number == AT_FDCWD && current_directory() == fs::Node::kNone) return fs::Description::kNone;
   DescriptorTable& table = descriptors();
   const Locked locked(table.mutex());
   if (number == AT_FDCWD) {

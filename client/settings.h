@@ -21,6 +21,9 @@ struct Settings {
   char state_path[fs::kMaxPathBytes];
 
   std::string_view mount() const { return {mount_path, mount_bytes}; }
+  bool is_mount_file(dev_t device, ino_t inode) const {
+    return inode == mount_inode && device == mount_device;
+  }
 };
 
 inline constinit Settings settings{};

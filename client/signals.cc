@@ -60,6 +60,7 @@ long exchange_action(int signal, const Action* next, Action* previous) {
 }
 
 bool needs_wrapper(int signal, const Action& action) {
+  if (action.handler == wrapper) return false;  // Read without libc's help, and now put back.
   return action.is_function() || (action.is_default() && (bit(signal) & kFaults) != 0);
 }
 

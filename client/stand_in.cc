@@ -134,11 +134,8 @@ long lend_to_kernel(int number) {
 }
 
 std::optional<fs::Description> description_behind(int number) {
-  struct stat found {};
   fs::Description description{};
-  if (raw_syscall(SYS_fstat, number, &found) != 0 || found.st_dev != settings.mount_device ||
-      raw_syscall(SYS_ioctl, number, fs::kGetDescription, &description) != 0)
-    return std::nullopt;
+  if (raw_syscall(SYS_ioctl, number, fs::kGetDescription, &description) != 0) return std::nullopt;
   return description;
 }
 

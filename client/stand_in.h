@@ -33,7 +33,7 @@ fs::Status put_mount_file(int number, Entry& entry);
 // Lets the kernel serve a descriptor in the call that follows.
 long lend_to_kernel(int number);
 
-// The description behind any descriptor that is open through the mount.
+// The description behind a descriptor that is known to be open through the mount.
 std::optional<fs::Description> description_behind(int number);
 
 // Whether put_mount_file made it, in this process or another.

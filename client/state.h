@@ -19,6 +19,8 @@ struct Context {
   fs::Description directory = fs::Description::kNone;
   // If it is above the mount path instead: where in that path the way down from it begins. Otherwise 0.
   std::atomic<uint32_t> way_to_mount{0};
+  // Or this: the kernel has it through FUSE, and we have not yet had to ask which it is.
+  static constexpr uint32_t kUndiscovered = UINT32_MAX;
 
   std::atomic<mode_t> umask{0};
 };

@@ -38,7 +38,7 @@ void set_directory(fs::Description directory, uint32_t way = 0) {
   own.directory_node.store(
       directory == fs::Description::kNone ? fs::Node::kNone : fs::node_of(self.session, directory),
       std::memory_order_relaxed);
-  own.way_to_mount.store(way, std::memory_order_relaxed);
+  own.way_to_mount.store(way, std::memory_order_release);
   drop(old);
 }
 
@@ -83,28 +83,28 @@ long change_in_kernel(const hook::Call& call) {
   return result;
 }
 
-// Our own reference to the directory that the kernel is in, or kNone.
-fs::Description find_in_buffer(std::string_view path) {
-  if (const auto label = read_label(path)) {
-    const bool retained = connect() == 0 && fs::retain(self.session, *label, process.holder) == 0;
-    return retained ? *label : fs::Description::kNone;
-  }
-  if (!settings.mounted || skip_mount(path.data()) == nullptr || connect() != 0)
-    return fs::Description::kNone;
-  // The kernel's path is stale if the directory was renamed through the preload.
-  const KernelFile here(".", O_RDONLY | O_DIRECTORY);
-  const auto behind = here ? description_behind(here.number()) : std::nullopt;
-  return behind ? *open_directory(fs::node_of(self.session, *behind)) : fs::Description::kNone;
-}
-
 }  // namespace
 
 void discover_directory() {
   PathBuffer buffer;
   const Locked locked(descriptors().mutex());
   const std::string_view path = kernel_directory(buffer);
-  const fs::Description directory = find_in_buffer(path);
-  set_directory(directory, directory == fs::Description::kNone ? way_to_mount(path) : 0);
+  if (const auto label = read_label(path)) {
+    const bool retained = connect() == 0 && fs::retain(self.session, *label, process.holder) == 0;
+    return set_directory(retained ? *label : fs::Description::kNone);
+  }
+  const bool through_fuse = settings.mounted && skip_mount(path.data()) != nullptr;
+  set_directory(fs::Description::kNone, through_fuse ? Context::kUndiscovered : way_to_mount(path));
+}
+
+// The kernel's path would not do: it is stale if the directory was renamed through the preload. If this
+// fails, FUSE serves relative paths.
+void finish_discovery() {
+  const Locked locked(descriptors().mutex());
+  if (context().way_to_mount.load(std::memory_order_relaxed) != Context::kUndiscovered) return;
+  const KernelFile here(".", O_RDONLY | O_DIRECTORY);
+  const auto behind = here && connect() == 0 ? description_behind(here.number()) : std::nullopt;
+  set_directory(behind ? *open_directory(fs::node_of(self.session, *behind)) : fs::Description::kNone);
 }
 
 bool publish_directory() {
@@ -140,7 +140,7 @@ long calls::change_to_open_directory(const Request& request) {
 }
 
 long calls::get_directory(const Request& request) {
-  const fs::Node node = context().directory_node.load(std::memory_order_relaxed);
+  const fs::Node node = current_directory();
   if (node == fs::Node::kNone) return kPassOn;
   if (const fs::Status status = connect()) return as_result(status);
   PathText path;
