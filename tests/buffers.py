@@ -29,7 +29,9 @@ class Buffer:
         return self.headpond("exec", self.name, "--", "bash", "-c", script, "-", *arguments, **keywords)
 
     def stage(self, direction, source, destination, *options, **keywords):
-        return self.headpond("stage", direction, "--buffer", self.name, *options, source, destination, **keywords)
+        return self.headpond(
+            "stage", direction, "--buffer", self.name, *options, source, destination, **keywords
+        )
 
     def kill_daemon(self):
         """Returns once another has taken its place."""
@@ -81,7 +83,9 @@ def describe_tree(root):
         if stat.S_ISLNK(info.st_mode):
             facts.append(os.readlink(path))
         elif stat.S_ISREG(info.st_mode) or stat.S_ISDIR(info.st_mode):
-            facts.append({key: os.getxattr(path, key) for key in os.listxattr(path) if key.startswith("user.")})
+            facts.append(
+                {key: os.getxattr(path, key) for key in os.listxattr(path) if key.startswith("user.")}
+            )
         if stat.S_ISREG(info.st_mode):
             facts.append(hash(Path(os.fsdecode(path)).read_bytes()))
         found[name] = facts

@@ -23,7 +23,9 @@ def test_buffer_lasts_from_start_to_stop(headpond, fuse_options, tmp_path):
         buffer.shell("echo one > f")
         script = 'eval "$("$0" env pond)" && sh -c \'echo two >> "$HEADPOND_DIR/f"\''
         support.execute("sh", "-c", script, headpond.path)
-        assert [line.split()[:2] for line in headpond("list").stdout.splitlines()[1:]] == [["pond", "running"]]
+        assert [line.split()[:2] for line in headpond("list").stdout.splitlines()[1:]] == [
+            ["pond", "running"]
+        ]
         assert json.loads(headpond("stop", "pond", "--json").stdout)["bytes"] == 8
         assert listed(headpond) == []
     assert (tmp_path / "f").read_text() == "one\ntwo\n"

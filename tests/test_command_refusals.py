@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 
 import pytest
 
@@ -35,6 +36,21 @@ def test_size_beyond_the_runtime_directory(refused, headpond, tmp_path):
         assert json.loads(status)["size_bytes"] == 50 << 20
 
 
+def test_size_beyond_the_cgroup(headpond):
+    """The limit is a made-up one, laid over the real groups in a mount namespace."""
+    mounts = [line.split() for line in Path("/proc/self/mountinfo").read_text().splitlines()]
+    points = [m[4] for m in mounts if m[-3] == "cgroup2" or (m[-3] == "cgroup" and "memory" in m[-1])]
+    if not points or support.execute("unshare", "--mount", "true", status=None).returncode:
+        pytest.skip("needs a memory cgroup and a mount namespace")
+    script = """
+        mount -t tmpfs tmpfs "$0" && echo 104857600 | tee "$0/memory.max" > "$0/memory.limit_in_bytes" && "$@"
+    """
+    run = [headpond.path, "run", "--size", "1G", "--", "true"]
+    for point in points:
+        done = support.execute("unshare", "--mount", "sh", "-c", script, point, *run, status=1)
+        assert "100 MiB memory limit of the cgroup" in done.stderr
+
+
 def test_size_beyond_the_pools_disk(refused, tmp_path):
     with small_disk(tmp_path / "disk", "20M") as disk:
         assert "20 MiB is free" in refused("--size", "64M", "--pool", disk / "pool")
@@ -59,6 +75,7 @@ def test_malformed_option(refused, options, message):
 
 def test_missing_command(headpond):
     assert "-- COMMAND" in headpond("run", status=2).stderr
+    assert "Put -- between" in headpond("run", "ls", status=2).stderr
 
 
 def test_pool_that_holds_something_else(refused, tmp_path):

@@ -5,6 +5,7 @@ import os
 import pty
 import shutil
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -62,7 +63,9 @@ def test_command_that_cannot_run_gives_the_shells_statuses(headpond, tmp_path):
 def test_command_gets_its_words_input_and_preloads_untouched(headpond):
     script = 'cat; printf "%s|" "$@" "${LD_PRELOAD##*:}"'
     words = ["--size", "--", "$(x) y", ""]
-    done = headpond("run", "--", "sh", "-c", script, "-", *words, stdin="in|", env={"LD_PRELOAD": "libm.so.6"})
+    done = headpond(
+        "run", "--", "sh", "-c", script, "-", *words, stdin="in|", env={"LD_PRELOAD": "libm.so.6"}
+    )
     assert done.stdout == "in|--size|--|$(x) y||libm.so.6|"
 
 
@@ -114,6 +117,16 @@ def test_killed_run_still_stages_out_and_leaves_nothing(job, fuse_options, victi
         assert support.wait_until(lambda: not support.leftovers(runtime_dir, tmp_path))
     assert job.result.read_text() == "saved\n"
     assert not os.path.lexists(mount)
+
+
+@pytest.mark.parametrize("verb", [["run", "--", "sleep", "60"], ["start", "pond"]])
+def test_kill_before_the_buffer_is_ready_leaves_nothing(headpond, verb, runtime_dir, tmp_path):
+    words = [headpond.path, verb[0], "--size", "1G", "--prefault", "--stage-out", ".:results", *verb[1:]]
+    with subprocess.Popen(words, cwd=tmp_path) as command:
+        assert support.wait_until(lambda: list(runtime_dir.glob("*/state")))
+        command.kill()
+    assert support.wait_until(lambda: not support.leftovers(runtime_dir, tmp_path))
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_killed_run_ends_a_command_that_ignores_termination(job, runtime_dir, tmp_path):
@@ -172,9 +185,28 @@ def test_ranks_on_a_node_share_one_buffer_until_the_last_ends(launcher, headpond
         [ $rank != 2 ] || { sleep 0.3; [ ! -e "$results" ] && sort in > out/last; }
     """
     (tmp_path / "in").write_text("staged once\n")
-    run = [headpond.path, "run", "--size", "64M", "--stage-in", "in", "--stage-out", "out:results", *fuse_options]
+    run = [
+        headpond.path,
+        "run",
+        "--size",
+        "64M",
+        "--stage-in",
+        "in",
+        "--stage-out",
+        "out:results",
+        *fuse_options,
+    ]
     support.execute(launcher, "-n", 3, *run, "--", "sh", "-c", script, cwd=tmp_path, env=OPEN_MPI, timeout=30)
     assert (tmp_path / "results/last").read_text() == "0\n1\n2\nstaged once\n"
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two processors")
+def test_daemon_is_not_bound_to_the_first_ranks_core(headpond):
+    cores = os.sched_getaffinity(0)
+    rank = ["env", "PMIX_NAMESPACE=one", "taskset", "-c", min(cores), headpond.path]
+    with running(*rank, "run", "--", "sh", "-c", "echo $$; read line") as run:
+        assert os.sched_getaffinity(int(run.first_line)) == {min(cores)}
+        assert os.sched_getaffinity(listed(headpond)[0]["pid"]) == cores
 
 
 def test_ranks_that_come_and_go_at_any_moment_lose_nothing(headpond, tmp_path):
@@ -186,7 +218,9 @@ def test_ranks_that_come_and_go_at_any_moment_lose_nothing(headpond, tmp_path):
           done &
         done; wait
     """
-    done = support.execute("sh", "-c", script, headpond.path, rank, cwd=tmp_path, env={"PMIX_NAMESPACE": "one"})
+    done = support.execute(
+        "sh", "-c", script, headpond.path, rank, cwd=tmp_path, env={"PMIX_NAMESPACE": "one"}
+    )
     assert done.stdout + done.stderr == ""
     assert len(list((tmp_path / "results").iterdir())) == 20
 

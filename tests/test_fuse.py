@@ -80,26 +80,55 @@ def exercise(root):
     a.write_text("first")
     b.write_text("second")
     for call, *arguments in [
-        (os.mkdir, d), (os.mkdir, d), (os.link, a, d / "hard"), (os.symlink, "../b", d / "soft"),
-        (os.readlink, d / "soft"), (os.mkfifo, d / "fifo"), (facts, "d/fifo"), (os.rmdir, d), (os.unlink, d),
-        (rename, "a", "b", 1), (rename, "a", "b", 2), (a.read_text,), (rename, "a", "c", 1), (a.read_text,),
-        (os.chmod, b, 0o604), (os.truncate, b, 3), (facts, "d/hard"), (os.access, b, os.X_OK),
-        (os.utime, b, (5, 6)), (os.path.getmtime, b), (os.stat, root / ("n" * 256)),
-        (os.setxattr, b, "user.k", b"v"), (os.setxattr, b, "user.k", b"w", os.XATTR_CREATE),
-        (os.getxattr, b, "user.k"), (os.listxattr, b), (os.removexattr, b, "user.k"), (os.getxattr, b, "user.k"),
-    ]:  # fmt: skip
+        (os.mkdir, d),
+        (os.mkdir, d),
+        (os.link, a, d / "hard"),
+        (os.symlink, "../b", d / "soft"),
+        (os.readlink, d / "soft"),
+        (os.mkfifo, d / "fifo"),
+        (facts, "d/fifo"),
+        (os.rmdir, d),
+        (os.unlink, d),
+        (rename, "a", "b", 1),
+        (rename, "a", "b", 2),
+        (a.read_text,),
+        (rename, "a", "c", 1),
+        (a.read_text,),
+        (os.chmod, b, 0o604),
+        (os.truncate, b, 3),
+        (facts, "d/hard"),
+        (os.access, b, os.X_OK),
+        (os.utime, b, (5, 6)),
+        (os.path.getmtime, b),
+        (os.stat, root / ("n" * 256)),
+        (os.setxattr, b, "user.k", b"v"),
+        (os.setxattr, b, "user.k", b"w", os.XATTR_CREATE),
+        (os.getxattr, b, "user.k"),
+        (os.listxattr, b),
+        (os.removexattr, b, "user.k"),
+        (os.getxattr, b, "user.k"),
+    ]:
         note(call, *arguments)
 
     with open(root / "open", "wb+", buffering=0) as file:
         number, far = file.fileno(), ctypes.c_long(4 << 20)
         for call, *arguments in [
-            (os.unlink, root / "open"), (os.pwrite, number, b"x" * 8192, 4 << 20), (os.write, number, b"start"),
-            (os.lseek, number, 1 << 20, os.SEEK_DATA), (os.lseek, number, 9 << 20, os.SEEK_HOLE),
-            (lambda: checked(LIBC.fallocate(number, 3, far, ctypes.c_long(2))),), (os.pread, number, 4, far.value),
-            (os.posix_fallocate, number, 0, 5 << 20), (os.lseek, number, 0, os.SEEK_END), (os.fsync, number),
-            (os.ftruncate, number, 2), (fcntl.fcntl, number, fcntl.F_SETFL, os.O_APPEND), (os.write, number, b"!"),
-            (os.pread, number, 9, 0), (lambda: mmap.mmap(number, 3, mmap.MAP_PRIVATE)[:],),
-        ]:  # fmt: skip
+            (os.unlink, root / "open"),
+            (os.pwrite, number, b"x" * 8192, 4 << 20),
+            (os.write, number, b"start"),
+            (os.lseek, number, 1 << 20, os.SEEK_DATA),
+            (os.lseek, number, 9 << 20, os.SEEK_HOLE),
+            (lambda: checked(LIBC.fallocate(number, 3, far, ctypes.c_long(2))),),
+            (os.pread, number, 4, far.value),
+            (os.posix_fallocate, number, 0, 5 << 20),
+            (os.lseek, number, 0, os.SEEK_END),
+            (os.fsync, number),
+            (os.ftruncate, number, 2),
+            (fcntl.fcntl, number, fcntl.F_SETFL, os.O_APPEND),
+            (os.write, number, b"!"),
+            (os.pread, number, 9, 0),
+            (lambda: mmap.mmap(number, 3, mmap.MAP_PRIVATE)[:],),
+        ]:
             note(call, *arguments)
 
     for number in range(1000):
@@ -136,7 +165,9 @@ def test_full_pool_gives_enospc_and_works_again_after_a_delete(buffer):
 
 def test_programs_and_libraries_run_from_the_buffer(buffer, compile_program):
     shutil.copy("/bin/echo", buffer.path)
-    shutil.copy(compile_program("int answer(void) { return 42; }", "-shared", "-fPIC"), buffer.path / "lib.so")
+    shutil.copy(
+        compile_program("int answer(void) { return 42; }", "-shared", "-fPIC"), buffer.path / "lib.so"
+    )
     assert support.execute(buffer.path / "echo", "hello").stdout == "hello\n"
     script = "import ctypes; print(ctypes.CDLL('./lib.so').answer())"
     assert buffer.shell('"$@"', sys.executable, "-c", script).stdout == "42\n"
@@ -243,13 +274,18 @@ def test_stop_is_not_held_up_by_open_files(buffer, headpond):
 
 @needs_root
 def test_roots_buffer_is_open_to_others_as_far_as_modes_allow(buffer):
-    buffer.shell("umask 022; echo text | tee public private; chmod 600 private; mkdir -m 1777 drop; touch drop/r")
+    buffer.shell(
+        "umask 022; echo text | tee public private; chmod 600 private; mkdir -m 1777 drop; touch drop/r"
+    )
 
     def as_nobody(script, status=0):
         return support.execute(*AS_NOBODY, "sh", "-c", f'cd "$0" && {script}', buffer.path, status=status)
 
     assert as_nobody("cat public && touch drop/mine").stdout == "text\n"
     assert (buffer.path / "drop/mine").stat().st_uid == 65534
+    buffer.shell("touch set-id; chmod 4777 set-id")
+    as_nobody("echo text >> set-id")
+    assert (buffer.path / "set-id").stat().st_mode & 0o7777 == 0o777
     for script in ("cat private", "touch new", "rm -f drop/r", "chmod 666 public", "truncate -s 0 public"):
         as_nobody(script, status=1)
 

@@ -74,12 +74,18 @@ def test_tree_deeper_than_a_path_can_say(buffer, tmp_path):
     descend = "for level in {1..30}; do mkdir -p $1 && cd $1; done; "
     buffer.shell(descend + "echo bottom > f", "d" * 200)
     buffer.stage("out", ".", tmp_path / "copy")
-    assert support.execute("find", tmp_path, "-name", "f", "-execdir", "cat", "{}", ";",
-                           env={"PATH": os.defpath}).stdout == "bottom\n"
+    assert (
+        support.execute(
+            "find", tmp_path, "-name", "f", "-execdir", "cat", "{}", ";", env={"PATH": os.defpath}
+        ).stdout
+        == "bottom\n"
+    )
 
 
 def test_links_in_the_two_given_paths_are_followed(buffer, tmp_path):
-    buffer.shell('mkdir step && echo text > step/f && ln -s step near && ln -s "$PWD/step" far && ln -s /etc out')
+    buffer.shell(
+        'mkdir step && echo text > step/f && ln -s step near && ln -s "$PWD/step" far && ln -s /etc out'
+    )
     (tmp_path / "real").mkdir()
     (tmp_path / "link").symlink_to("real")
     buffer.stage("out", "near", tmp_path / "link")
@@ -95,7 +101,9 @@ def test_colons_can_be_escaped_in_options(in_buffer, tmp_path):
 
 
 def test_nothing_at_the_destination_is_deleted_and_conflicts_fail_alone(buffer, tmp_path):
-    buffer.shell("mkdir -p out/was-file out/was-link && cd out && echo new | tee same was-dir was-fifo was-link/f")
+    buffer.shell(
+        "mkdir -p out/was-file out/was-link && cd out && echo new | tee same was-dir was-fifo was-link/f"
+    )
     out, elsewhere = tmp_path / "out", tmp_path / "elsewhere"
     (out / "was-dir").mkdir(parents=True)
     elsewhere.mkdir()
@@ -157,10 +165,13 @@ def test_kept_buffer_stays_until_each_failed_source_is_saved(headpond, tmp_path)
     script = 'cd "$HEADPOND_DIR"; echo text | tee a b c; exit 5'
     headpond("run", "--size", "32M", *routes, "--", "sh", "-c", script, cwd=tmp_path, status=5)
     assert (tmp_path / "c").exists()
+    [kept] = listed(headpond)
+    headpond("exec", kept["name"], "--", "sh", "-c", 'echo more >> "$HEADPOND_DIR/c"')
     for source in "cab":
-        [kept] = listed(headpond)
+        assert len(listed(headpond)) == 1
         headpond("stage", "out", "--buffer", kept["name"], source, tmp_path / f"saved-{source}")
     assert listed(headpond) == []
+    assert (tmp_path / "c").read_text() == "text\nmore\n"
 
 
 def test_missing_source_keeps_the_buffer_only_if_something_was_written(headpond, tmp_path):
@@ -176,8 +187,9 @@ def test_missing_source_keeps_the_buffer_only_if_something_was_written(headpond,
 
 def test_file_that_changes_during_its_copy_is_not_delivered(buffer, tmp_path):
     (tmp_path / "log").write_bytes(b"x" * (100 * MIB))
-    with subprocess.Popen(["sh", "-c", "echo; while :; do echo >> log; done"], cwd=tmp_path,
-                          stdout=subprocess.PIPE) as writer:
+    with subprocess.Popen(
+        ["sh", "-c", "echo; while :; do echo >> log; done"], cwd=tmp_path, stdout=subprocess.PIPE
+    ) as writer:
         writer.stdout.readline()
         done = buffer.stage("in", tmp_path / "log", "log", status=None)
         writer.kill()

@@ -47,9 +47,12 @@ std::optional<std::string> launch_identity() {
   for (const char* name : {"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "PALS_APID", "ALPS_APP_ID"}) {
     if (const std::optional<std::string> value = variable(name)) return std::string(name) + " " + *value;
   }
-  if (tasks)
-    return "slurm " + variable("SLURM_JOB_ID").value_or("") + "." + variable("SLURM_STEP_ID").value_or("");
-  return std::nullopt;
+  if (!tasks) return std::nullopt;
+  std::string step = "slurm";
+  for (const char* name : {"SLURM_JOB_ID", "SLURM_RESTART_COUNT", "SLURM_STEP_ID"}) {
+    step.append(" ").append(variable(name).value_or("0"));
+  }
+  return step;
 }
 
 UnboundScope::UnboundScope() {

@@ -38,6 +38,11 @@ class CommandLine {
       app_.parse(words);
     } catch (const CLI::ParseError& error) {
       if (error.get_exit_code() == 0) return app_.exit(error);
+      if (subcommand == "run" && command_.empty() &&
+          dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr) {
+        throw Failure(error.what() + std::string("\nPut -- between the options and the command."),
+                      kExitUsage);
+      }
       const std::string topic = app_.get_subcommands().empty() ? "" : subcommand + " ";
       throw Failure(error.what() + ("\nSee: headpond " + topic + "--help"),
                     topic == "check " ? kCheckUsage : kExitUsage);

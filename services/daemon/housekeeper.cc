@@ -29,6 +29,7 @@ constexpr auto kBusyAfterUse = 500ms;
 constexpr auto kWatchfulPeriod = 20ms;
 constexpr auto kIdlePeriod = 1000ms;
 
+constexpr int kFirstRoundMilliseconds = 100;
 constexpr int kReapAnywayMilliseconds = 2000;
 constexpr int kSettleMilliseconds = 5;
 
@@ -68,16 +69,19 @@ fs::Status Housekeeper::back_everything(const std::function<bool()>& abandoned) 
 // Every holder opens the state file, and closes it by ending.
 void Housekeeper::reap() {
   fs::Session& session = session_of(pool_.volume());
+  // Closing an inotify descriptor takes the kernel many milliseconds, which a very short job is spared.
+  pollfd stopped{stop_.get(), POLLIN, 0};
+  if (poll(&stopped, 1, kFirstRoundMilliseconds) > 0) return;
   // Without inotify, of which a user has only so many, the timer alone does the work.
   const Descriptor events(inotify_init1(IN_CLOEXEC | IN_NONBLOCK));
   inotify_add_watch(events.get(), pool_.volume().state_path(), IN_OPEN | IN_CLOSE);
-  pollfd waits[] = {{stop_.get(), POLLIN, 0}, {events.get(), POLLIN, 0}};
+  pollfd waits[] = {stopped, {events.get(), POLLIN, 0}};
   for (;;) {
     fs::reap_holders(session);
     session.repair_dead();
     poll(waits, 2, kReapAnywayMilliseconds);
     // The kernel reports a close before it drops the file's locks. The pause also bounds the rate of rounds.
-    if (poll(waits, 1, kSettleMilliseconds) > 0) return;
+    if (poll(&stopped, 1, kSettleMilliseconds) > 0) return;
     char ignored[4096];
     while (read(events.get(), ignored, sizeof ignored) == sizeof ignored) continue;
     if (waits[1].revents != 0) expect_allocation();
