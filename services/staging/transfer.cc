@@ -157,8 +157,9 @@ void Transfer::copy() {
   }
   status = syncer.finish();
   // The top directory may be new, and its name is in the one above.
-  if (status == 0 && open_side(context_.to, directory_of(top_path), false, destination_side) == 0) {
-    status = context_.to.sync(*destination_side.handle);
+  DirectoryPair::Side above;
+  if (status == 0 && open_side(context_.to, directory_of(top_path), false, above) == 0) {
+    status = context_.to.sync(*above.handle);
   }
   if (status != 0) fail(status);
 }
