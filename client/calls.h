@@ -40,7 +40,8 @@ Handler map, unmap, remap, protect, sync_mapping, advise_mapping, remap_pages;
 Handler clone, execute, exit;
 
 // kernel_calls.cc
-Handler pass_on, poll, select, watch, submit_async, send_message, receive_message, set_umask, change_identity;
+Handler pass_on, poll, select, watch, submit_async, send_message, receive_message, bind, set_umask,
+    change_identity;
 
 // For a call that has no meaning in the buffer.
 long refuse(const Request& request, int error);

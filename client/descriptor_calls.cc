@@ -257,6 +257,7 @@ long control(const Request& request) {
     case F_GETSIG:
     case F_SETSIG: return answer(number, 0);
     case F_GETOWN_EX: return answer(number, kPassOn);
+    case F_NOTIFY: return answer(number, (request.argument<unsigned>(2) & ~DN_MULTISHOT) == 0 ? 0 : -EINVAL);
     case F_GETLEASE: return answer(number, F_UNLCK);
     case F_GETPIPE_SZ:
     case F_SETPIPE_SZ: return -EBADF;

@@ -2,6 +2,7 @@
 #include <linux/aio_abi.h>
 #include <poll.h>
 #include <sys/socket.h>
+#include <sys/un.h>
 
 #include "client/calls.h"
 #include "client/location.h"
@@ -91,6 +92,24 @@ long send_message(const Request& request) {
 long receive_message(const Request& request) {
   if (request.argument<const msghdr*>(1)->msg_controllen != 0) release_spares();
   return kPassOn;
+}
+
+// Without FUSE the kernel would only say "not a directory".
+long bind(const Request& request) {
+  constexpr size_t kNameStart = offsetof(sockaddr_un, sun_path);
+  const auto* address = request.argument<const sockaddr_un*>(1);
+  const size_t length = request.argument<socklen_t>(2);
+  if (settings.mounted || length <= kNameStart || length > sizeof *address || address->sun_family != AF_UNIX)
+    return kPassOn;
+  const Text<sizeof *address> name(std::string_view(address->sun_path, length - kNameStart));
+  static constexpr Rule kNamed{.first = {.path = 0}};
+  const hook::Call call{SYS_bind, {reinterpret_cast<long>(name.c_str())}};
+  const Request named(call, kNamed);
+  Location location(named, kNamed.first, fs::Follow::kNo, false);
+  if (location.locate() != 0 || !location.inside()) return kPassOn;
+  if (fs::resolve_parent(self.session, self.credentials, location.path()) == fs::kLeftVolume) return kPassOn;
+  complain_of_no_fuse("making a socket in the buffer");
+  return -EPERM;
 }
 
 long set_umask(const Request& request) {

@@ -145,6 +145,7 @@ constexpr void add_process_calls(Table& table) {
 constexpr void add_kernel_calls(Table& table) {
   add(table, {SYS_poll, SYS_ppoll}, {.handler = calls::poll, .traits = Rule::kSeesSpares});
   add(table, {SYS_select, SYS_pselect6}, {.handler = calls::select, .traits = Rule::kSeesSpares});
+  table[SYS_bind] = {.handler = calls::bind, .traits = Rule::kAlways};
   table[SYS_epoll_ctl] = {calls::watch, fd(2)};
   table[SYS_io_submit] = {.handler = calls::submit_async, .traits = Rule::kSeesSpares};
   add(table, {SYS_sendmsg, SYS_sendmmsg}, {.handler = calls::send_message, .traits = Rule::kSeesSpares});

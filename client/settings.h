@@ -1,9 +1,9 @@
 // Which buffer this process belongs to. Set before the hook is installed, and constant afterwards.
 #pragma once
 
-#include <emmintrin.h>
 #include <sys/types.h>
 
+#include <cstring>
 #include <string_view>
 
 #include "client/kernel.h"
@@ -17,7 +17,7 @@ struct Settings {
   uint32_t mount_bytes;
   dev_t mount_device;
   ino_t mount_inode;
-  char mount_path[fs::kMaxPathBytes + sizeof(__m128i)];
+  char mount_path[fs::kMaxPathBytes];
   char state_path[fs::kMaxPathBytes];
 
   std::string_view mount() const { return {mount_path, mount_bytes}; }
@@ -32,24 +32,13 @@ inline constinit Settings settings{};
 bool read_settings(char** environment);
 
 // If `text` begins with the mount path from its byte `from` on, as whole components: what follows. Else null.
-// Every path that a program uses comes here, so it calls nothing.
+// Every path that a program uses comes here, and most are told apart without a call.
 [[gnu::always_inline]] inline const char* skip_mount(const char* text, size_t from = 0) {
-  constexpr size_t kWidth = sizeof(__m128i);
   const char* wanted = settings.mount_path + from;
-  size_t left = settings.mount_bytes - from;
-  // A wide load may pass the end of the text, but never of its page.
-  while (reinterpret_cast<uintptr_t>(text) % kPageBytes <= kPageBytes - kWidth) {
-    const __m128i same = _mm_cmpeq_epi8(_mm_loadu_si128(reinterpret_cast<const __m128i*>(text)),
-                                        _mm_loadu_si128(reinterpret_cast<const __m128i*>(wanted)));
-    const size_t matched = __builtin_ctz(~_mm_movemask_epi8(same));
-    if (matched >= left) return text[left] == '/' || text[left] == '\0' ? text + left : nullptr;
-    if (matched < kWidth) return nullptr;
-    text += kWidth, wanted += kWidth, left -= kWidth;
-  }
-  for (; left > 0; --left) {
-    if (*text++ != *wanted++) return nullptr;
-  }
-  return *text == '/' || *text == '\0' ? text : nullptr;
+  const size_t length = settings.mount_bytes - from;
+  if (text[0] != wanted[0] || (length > 1 && text[1] != wanted[1]) || std::strncmp(text, wanted, length) != 0)
+    return nullptr;
+  return text[length] == '/' || text[length] == '\0' ? text + length : nullptr;
 }
 
 // Writes "headpond: ", the parts and a newline to standard error.

@@ -123,6 +123,7 @@ def test_without_fuse_a_program_with_no_preload_fails_and_leaves_nothing(shell, 
 NEEDS_KERNEL = {
     "program": ("cp /bin/echo . && ./echo -n ran", "ran"),
     "fifo": ("mkfifo pipe && exec 3<>pipe && echo line >&3 && head -c 4 <&3", "line"),
+    "socket": ("\"$2\" -c 'import socket; socket.socket(socket.AF_UNIX).bind(\"s\")' && ls", "s\n"),
     "kernel-aio": ('"$1" && cat file', "plain,async"),
     "sent-descriptor": ('"$2" -c "$3"', "sender,receiver,sender"),
 }
