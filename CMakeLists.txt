@@ -13,6 +13,7 @@ find_package(Threads REQUIRED)
 
 add_subdirectory(fs)
 add_subdirectory(client)
+include(cmake/Optimize.cmake)
 add_subdirectory(services)
 add_subdirectory(bench)
 if(HEADPOND_TESTS)

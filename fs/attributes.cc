@@ -26,6 +26,14 @@ bool is_valid(timespec time) {
 
 bool keeps_set_group(const Credentials& who, gid_t gid) { return who.privileged || who.in_group(gid); }
 
+// Before a change that could stop someone from searching a directory.
+Status forget_walks(Session& session) {
+  Lock& tree_lock = session.volume().header().tree_lock;
+  const Status busy = try_lock(session, tree_lock);
+  if (busy == 0) begin_change(tree_lock);
+  return busy;
+}
+
 // `stage` checks and stages a change of attributes.
 template <typename Stage>
 Status change(Session& session, Node node, Stage stage) {
@@ -74,7 +82,7 @@ Status set_mode(Session& session, const Credentials& who, Node node, mode_t mode
     if (!acts_as_owner(who, inode)) return EPERM;
     const mode_t allowed = keeps_set_group(who, inode.gid.get()) ? 07777 : 07777 & ~S_ISGID;
     transaction.set(inode.mode, (inode.mode.get() & S_IFMT) | (mode & allowed));
-    return 0;
+    return S_ISDIR(inode.mode.get()) && (inode.mode.get() & ~mode & 0111) != 0 ? forget_walks(session) : 0;
   });
 }
 
@@ -96,7 +104,7 @@ Status set_owner(Session& session, const Credentials& who, Node node, uid_t uid,
     if (sets_uid) transaction.set(inode.uid, uid);
     if (sets_gid) transaction.set(inode.gid, gid);
     if (mode != old_mode) transaction.set(inode.mode, mode);
-    return 0;
+    return S_ISDIR(mode) && sets_uid && uid != inode.uid.get() ? forget_walks(session) : 0;
   });
 }
 

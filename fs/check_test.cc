@@ -53,7 +53,7 @@ TEST_F(Check, CountsASoundVolume) {
   const CheckReport report = check(path_, false);
   EXPECT_EQ(report.problem_count, 0U);
   EXPECT_EQ(report.directories, 6U);
-  EXPECT_EQ(report.files, 14U);
+  EXPECT_EQ(report.files, 7 + Bucket::kItems);
   EXPECT_EQ(report.used_bytes, used_bytes);
 }
 

@@ -55,7 +55,11 @@ Status add_reference(Session& session, Description description, Holder holder, u
 void stage_close(Transaction& transaction, const Handle& file, OpenFile& record) {
   const Volume& volume = transaction.volume();
   transaction.set(record.self, Description::kNone);
-  transaction.retire(volume.offset_of(&record), Class::kDescription);
+  if (Shared<Offset>& spare = transaction.session().slot().spare_record; spare.get() == Offset::kNone) {
+    transaction.set(spare, volume.offset_of(&record));
+  } else {
+    transaction.retire(volume.offset_of(&record), Class::kDescription);
+  }
   transaction.add(file.shadow->opens, -1);
   if (file.shadow->opens.get() > 1 || file.inode->links.get() != 0) return;
   if (const Offset name = file.shadow->entry.get(); name != Offset::kNone) {
@@ -110,8 +114,11 @@ void drop_one(Session& session, Description description, Holder holder, uint32_t
 Result<Description> stage_description(Transaction& transaction, const Credentials& who, Holder holder,
                                       const Handle& file, Offset entry, int flags) {
   Volume& volume = transaction.volume();
-  const Offset offset = transaction.allocate(Class::kDescription);
+  Shared<Offset>& spare = transaction.session().slot().spare_record;
+  const Offset offset =
+      spare.get() != Offset::kNone ? spare.get() : transaction.allocate(Class::kDescription);
   if (offset == Offset::kNone) return Error{ENFILE};
+  transaction.set(spare, Offset::kNone);
   OpenFile& record = volume.at<OpenFile>(offset);
   record.lives.set(record.lives.get() + 1);
   record.node.set(file.node);

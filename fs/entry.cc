@@ -43,7 +43,7 @@ Result<Offset> stage_entry(Transaction& transaction, const LockedName& name, con
 Result<Offset> stage_name(Transaction& transaction, LockedName& name, const Handle& file) {
   const Result<Offset> entry = stage_entry(transaction, name, file);
   if (!entry) return entry;
-  name.stage_set(transaction, *entry);
+  name.stage_set(transaction, *entry, file.id());
   if (file.shadow->entry.get() == Offset::kNone) {
     transaction.set(file.shadow->entry, *entry);
     transaction.set(file.shadow->parent, name.directory().node);

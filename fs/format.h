@@ -44,7 +44,7 @@ enum class Class : uint8_t {
   kTreeNode,
   kTiny64,  // Then 128, 256, 512 and 1024 bytes.
   kTiny2048 = kTiny64 + 5,
-  // Slab objects in auxiliary state, a line each.
+  // Slab objects in auxiliary state.
   kBucket,
   kBranch,
   kDescription,
@@ -56,10 +56,8 @@ enum class Class : uint8_t {
 inline constexpr unsigned kSlabClasses = raw(Class::kRun0);
 inline constexpr unsigned kMaxRunLevel = 3;
 
-constexpr unsigned log2_bytes(Class of) {
-  constexpr uint8_t kShifts[] = {12, 7, 6, 7, 9, 6, 6, 7, 8, 9, 10, 11, 6, 6, 6, 6, 12, 15, 18, 21};
-  return kShifts[raw(of)];
-}
+inline constexpr uint8_t kClassShifts[] = {12, 7, 6, 7, 9, 6, 6, 7, 8, 9, 10, 11, 7, 6, 6, 6, 12, 15, 18, 21};
+constexpr unsigned log2_bytes(Class of) { return kClassShifts[raw(of)]; }
 constexpr uint64_t bytes_of(Class of) { return uint64_t{1} << log2_bytes(of); }
 constexpr Class run_class(unsigned level) { return Class(raw(Class::kRun0) + level); }
 constexpr Class tiny_class(unsigned level) { return Class(raw(Class::kTiny64) + level); }

@@ -7,19 +7,21 @@ namespace headpond::fs {
 namespace {
 
 constexpr unsigned kEntryBits = 37;  // Enough for the lines of the largest pool.
-constexpr unsigned kTagBits = 64 - kEntryBits;
+constexpr unsigned kTagBits = 32;
 constexpr uint64_t kEntryMask = (uint64_t{1} << kEntryBits) - 1;
 constexpr unsigned kLinks = 1 << Branch::kBits;
 constexpr unsigned kMaxDepth = 60;
 
 constexpr Offset entry_of(uint64_t item) { return Offset{(item & kEntryMask) * kLineBytes}; }
+constexpr uint32_t tag_of(uint64_t hash) { return hash >> (64 - kTagBits); }
 constexpr bool is_branch(uint32_t link) { return (link & 1) != 0; }
 constexpr Line line_of(uint32_t link) { return Line{link >> 1}; }
 constexpr unsigned link_index(uint64_t hash, unsigned depth) { return hash >> (64 - depth) & (kLinks - 1); }
 
 // In a directory that has died this may wander through others' branches, but it always ends on a bucket or on
 // nothing. False for nothing.
-bool descend(const Volume& volume, const Handle& directory, uint64_t hash, BucketSpot& spot) {
+[[gnu::always_inline]] inline bool descend(const Volume& volume, const Handle& directory, uint64_t hash,
+                                           BucketSpot& spot) {
   Shared<uint32_t>* link = &directory.shadow->index;
   uint32_t value = link->get();
   unsigned depth = 0;
@@ -29,12 +31,13 @@ bool descend(const Volume& volume, const Handle& directory, uint64_t hash, Bucke
     value = link->get();
   }
   spot = {&volume.at<Bucket>(line_of(value)), link, value, depth};
+  __builtin_prefetch(&spot.bucket->items[Bucket::kItems - 1]);
   return value != 0 && !is_branch(value);
 }
 
 // Finds the bucket, and starts a read of it. False if the directory is gone.
-bool begin_read(Session& session, const Handle& directory, uint64_t hash, BucketSpot& spot,
-                ReadCheck& check) {
+[[gnu::always_inline]] inline bool begin_read(Session& session, const Handle& directory, uint64_t hash,
+                                              BucketSpot& spot, ReadCheck& check) {
   do {
     if (!descend(session.volume(), directory, hash, spot)) return false;
     check = ReadCheck(session, spot.bucket->lock);
@@ -42,15 +45,35 @@ bool begin_read(Session& session, const Handle& directory, uint64_t hash, Bucket
   return directory.alive();
 }
 
-Shared<uint64_t>* find_item(const Volume& volume, Bucket& bucket, uint64_t hash, std::string_view name,
-                            Offset& entry) {
-  for (Shared<uint64_t>& item : bucket.items) {
-    const uint64_t value = item.get();
-    if (((value ^ hash) & ~kEntryMask) != 0 || value == 0) continue;
-    entry = entry_of(value);
-    if (volume.at<Entry>(entry).name() == name) return &item;
+// Fetches the inode nearest to the entry that has the item's low bits. Not inlined, GCC would drop it as
+// useless.
+[[gnu::always_inline]] inline void prefetch_inode(const Volume& volume, uint64_t item) {
+  const uint64_t near = raw(inode_at(entry_of(item)));
+  const InodeId guess{near +
+                      (static_cast<int64_t>((item & ~kEntryMask) - (near << kEntryBits)) >> kEntryBits)};
+  const uintptr_t base = reinterpret_cast<uintptr_t>(volume.pool_base());
+  __builtin_prefetch(reinterpret_cast<void*>(base + raw(offset_of(guess))));
+  __builtin_prefetch(reinterpret_cast<void*>(base + raw(offset_of(guess)) + kLineBytes));
+  __builtin_prefetch(
+      reinterpret_cast<void*>(base + raw(volume.layout().shadows) + raw(guess) * sizeof(Shadow)));
+}
+
+// The index of the name's item, or Bucket::kItems.
+[[gnu::always_inline]] inline unsigned find_item(const Volume& volume, const Bucket& bucket, uint64_t hash,
+                                                 std::string_view name, Offset& entry) {
+  unsigned matches = 0;  // Without a branch for each, which would be mispredicted.
+#pragma GCC unroll 16
+  for (unsigned index = 0; index < Bucket::kItems; ++index)
+    matches |= (bucket.tags[index].get() == tag_of(hash) ? 1U : 0U) << index;
+  for (; matches != 0; matches &= matches - 1) {
+    const unsigned index = std::countr_zero(matches);
+    const uint64_t item = bucket.items[index].get();
+    if (item == 0) continue;
+    prefetch_inode(volume, item);
+    entry = entry_of(item);
+    if (volume.at<Entry>(entry).name() == name) return index;
   }
-  return nullptr;
+  return Bucket::kItems;
 }
 
 // The links that share the spot's bucket.
@@ -89,14 +112,17 @@ Status halve(Transaction& transaction, const BucketSpot& spot, std::span<Shared<
   const Result<uint32_t> upper = new_bucket(transaction);
   if (!upper) return upper.error();
   const unsigned bit = spot.depth - std::countr_zero(group.size());  // From the top of the hash.
-  Shared<uint64_t>* moved = volume.at<Bucket>(line_of(*upper)).items;
-  for (Shared<uint64_t>& item : spot.bucket->items) {
-    const uint64_t value = item.get();
-    const uint64_t hash =
-        bit < kTagBits ? value : hash_name(volume, volume.at<Entry>(entry_of(value)).name());
+  Bucket& from = *spot.bucket;
+  Bucket& to = volume.at<Bucket>(line_of(*upper));
+  for (unsigned index = 0; index < Bucket::kItems; ++index) {
+    const uint64_t item = from.items[index].get();
+    const uint32_t tag = from.tags[index].get();
+    const uint64_t hash = bit < kTagBits ? uint64_t{tag} << (64 - kTagBits)
+                                         : hash_name(volume, volume.at<Entry>(entry_of(item)).name());
     if ((hash >> (63 - bit) & 1) == 0) continue;
-    (moved++)->set(value);
-    transaction.set(item, 0);
+    to.tags[index].set(tag);
+    to.items[index].set(item);
+    transaction.set(from.items[index], 0);
   }
   for (Shared<uint32_t>& link : group.last(group.size() / 2)) transaction.set(link, *upper);
   return 0;
@@ -120,7 +146,7 @@ void destroy_first(Session& session, std::span<Shared<uint32_t>> links) {
 
 }  // namespace
 
-uint64_t hash_name(const Volume& volume, std::string_view name) {
+[[gnu::flatten]] uint64_t hash_name(const Volume& volume, std::string_view name) {
   return XXH3_64bits_withSeed(name.data(), name.size(), volume.header().hash_seed);
 }
 
@@ -132,7 +158,7 @@ Result<Found> lookup(Session& session, const Handle& directory, std::string_view
     ReadCheck check;
     if (!begin_read(session, directory, hash, spot, check)) return Error{ENOENT};
     Offset offset = Offset::kNone;
-    if (find_item(volume, *spot.bucket, hash, name, offset) == nullptr) {
+    if (find_item(volume, *spot.bucket, hash, name, offset) == Bucket::kItems) {
       if (check.valid()) return Error{ENOENT};
       continue;
     }
@@ -140,7 +166,6 @@ Result<Found> lookup(Session& session, const Handle& directory, std::string_view
     const InodeId id = entry.inode.get();
     const uint8_t type = entry.type;
     if (!check.valid()) continue;  // Before the id is followed: it could be anything.
-    __builtin_prefetch(&volume.inode(id));
     const Node node = make_node(id, volume.shadow(id).generation.get());
     if (check.valid()) return Found{node, offset, type};
   }
@@ -163,10 +188,11 @@ Status LockedName::acquire(Session& session, const Handle& directory, std::strin
   if (directory.inode->links.get() == 0 || !directory.alive()) return ENOENT;
   Offset unused;
   item_ = find_item(volume, *spot_.bucket, hash_, name, unused);
+  exists_ = item_ != Bucket::kItems;
   return 0;
 }
 
-Offset LockedName::entry() const { return entry_of(item_->get()); }
+Offset LockedName::entry() const { return entry_of(spot_.bucket->items[item_].get()); }
 
 Handle LockedName::target(const Volume& volume) const {
   const InodeId id = volume.at<Entry>(entry()).inode.get();
@@ -174,12 +200,12 @@ Handle LockedName::target(const Volume& volume) const {
 }
 
 Status LockedName::make_room(Session& session) {
-  for (Shared<uint64_t>& item : spot_.bucket->items) {
-    if (item.get() == 0) {
-      free_item_ = &item;
-      return 0;
-    }
-  }
+  unsigned free = 1U << Bucket::kItems;
+#pragma GCC unroll 16
+  for (unsigned index = 0; index < Bucket::kItems; ++index)
+    free |= (spot_.bucket->items[index].get() == 0 ? 1U : 0U) << index;
+  item_ = std::countr_zero(free);
+  if (item_ != Bucket::kItems) return 0;
   Transaction transaction(session);
   const std::span group = group_of(spot_, hash_);
   if (const Status error =
@@ -191,14 +217,15 @@ Status LockedName::make_room(Session& session) {
   return kBusy;
 }
 
-void LockedName::stage_set(Transaction& transaction, Offset entry) {
+void LockedName::stage_set(Transaction& transaction, Offset entry, InodeId inode) {
   begin_change(spot_.bucket->lock);
-  transaction.set(exists() ? *item_ : *free_item_, (hash_ & ~kEntryMask) | raw(entry) / kLineBytes);
+  transaction.set(spot_.bucket->tags[item_], tag_of(hash_));
+  transaction.set(spot_.bucket->items[item_], raw(inode) << kEntryBits | raw(entry) / kLineBytes);
 }
 
 void LockedName::stage_remove(Transaction& transaction) {
   begin_change(spot_.bucket->lock);
-  transaction.set(*item_, 0);
+  transaction.set(spot_.bucket->items[item_], 0);
 }
 
 Status view_bucket(Session& session, const Handle& directory, uint64_t hash, BucketView& view) {

@@ -32,7 +32,7 @@ class LockedName {
   // ENOENT if the directory has been removed; kBusy.
   Status acquire(Session& session, const Handle& directory, std::string_view name);
 
-  bool exists() const { return item_ != nullptr; }
+  bool exists() const { return exists_; }
   Offset entry() const;
   Handle target(const Volume& volume) const;
   std::string_view name() const { return name_; }
@@ -43,7 +43,7 @@ class LockedName {
   Status make_room(Session& session);
 
   // Points the name at an entry. An absent one needs make_room first, or another's place from take_over.
-  void stage_set(Transaction& transaction, Offset entry);
+  void stage_set(Transaction& transaction, Offset entry, InodeId inode);
   void stage_remove(Transaction& transaction);
 
   // Uses the place of a name in the same bucket that the transaction removes, in place of its stage_remove.
@@ -54,8 +54,8 @@ class LockedName {
   std::string_view name_;
   uint64_t hash_;
   BucketSpot spot_;
-  Shared<uint64_t>* item_;
-  Shared<uint64_t>* free_item_;
+  unsigned item_;  // Where it is in the bucket, or is to go.
+  bool exists_;
 };
 
 // The entries of the bucket that holds a hash. Read them, and then ask `check`.

@@ -105,6 +105,34 @@ TEST_F(Names, ALinksTargetAndTheRestOfThePathMayBeLongTogether) {
   EXPECT_EQ(user_.find("growing/f").error(), ELOOP);
 }
 
+TEST_F(Names, ARememberedWayEndsWithAnyChangeToIt) {
+  User walker(volume_.volume());
+  walker.who = {1000, 1000};
+  const auto after = [&](auto change) {
+    user_.empty_out();
+    user_.make_directory("a", 0700);
+    set_owner(user_.session, user_.who, *user_.find("a"), 1000, 1000);
+    user_.make_directory("a/b");
+    user_.put("a/b/f", "");
+    EXPECT_TRUE(walker.find("a/b/f") && walker.find("a/b/f"));
+    change();
+    return walker.find("a/b/f").error();
+  };
+  EXPECT_EQ(after([&] { user_.rename("a", "moved"); }), ENOENT);
+  EXPECT_EQ(after([&] { user_.put("x", ""), user_.rename("x", "a", RENAME_EXCHANGE); }), ENOTDIR);
+  EXPECT_EQ(after([&] { set_mode(user_.session, user_.who, *user_.find("a"), 0600); }), EACCES);
+  EXPECT_EQ(after([&] { set_owner(user_.session, user_.who, *user_.find("a"), 7, 7); }), EACCES);
+  EXPECT_EQ(after([&] { walker.who.uid = 7; }), EACCES);
+  walker.who.uid = 1000;
+  EXPECT_EQ(after([&] {
+              ASSERT_TRUE(user_.open("a/b", O_RDONLY));
+              user_.empty_out("a");
+              user_.make_directory("a/b");
+              user_.put("a/b/f", "");
+            }),
+            0);
+}
+
 TEST_F(Names, ADescriptionKnowsItsNameThroughRenamesAndRemoval) {
   user_.make_directory("d");
   user_.put("first", "");

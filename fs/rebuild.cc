@@ -108,7 +108,7 @@ Status index_entry(Session& session, Offset offset) {
     if (const Status error = name.acquire(session, directory, entry.name())) return error;
     if (const Status error = name.make_room(session)) return error;
     Transaction transaction(session);
-    name.stage_set(transaction, offset);
+    name.stage_set(transaction, offset, entry.inode.get());
     transaction.commit();
     return 0;
   });

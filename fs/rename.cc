@@ -8,7 +8,7 @@
 namespace headpond::fs {
 namespace {
 
-// Requires the rename lock, which keeps directories where they are.
+// Requires the tree lock, which keeps directories where they are.
 bool lies_within(const Volume& volume, Handle directory, Node ancestor) {
   while (directory.node != ancestor) {
     if (directory.node == volume.root()) return false;
@@ -60,6 +60,7 @@ class Rename {
     } else if (const Status error = stage_move(transaction, now)) {
       return error;
     }
+    if (source_is_directory_ || target_is_directory_) begin_change(volume_.header().tree_lock);
     if (from_links_change() != 0) transaction.add(from_.directory().inode->links, from_links_change());
     if (to_links_change() != 0) transaction.add(to_.directory().inode->links, to_links_change());
     touch_changed(volume_, *source_.inode, now);
@@ -99,8 +100,9 @@ class Rename {
   }
 
   Status check_ancestry() {
-    if (!crosses() || (!source_is_directory_ && !target_is_directory_)) return 0;
-    if (const Status busy = try_lock(session_, volume_.header().rename_lock)) return busy;
+    if (!source_is_directory_ && !target_is_directory_) return 0;
+    if (const Status busy = try_lock(session_, volume_.header().tree_lock)) return busy;
+    if (!crosses()) return 0;
     if (source_is_directory_ && lies_within(volume_, to_.directory(), source_.node)) return EINVAL;
     if (target_is_directory_ && lies_within(volume_, from_.directory(), target_.node)) {
       return exchange() ? EINVAL : ENOTEMPTY;
@@ -143,7 +145,7 @@ class Rename {
     image.inode.set(file.id());
     image.type = file.inode->mode.get() >> 12;
     stage_image(transaction, entry, image);
-    name.stage_set(transaction, name.entry());
+    name.stage_set(transaction, name.entry(), file.id());
     stage_whereabouts(transaction, file, name, name.entry());
   }
 
@@ -174,7 +176,7 @@ class Rename {
     } else {
       from_.stage_remove(transaction);
     }
-    to_.stage_set(transaction, *entry);
+    to_.stage_set(transaction, *entry, source_.id());
     stage_whereabouts(transaction, source_, to_, *entry);
     return 0;
   }

@@ -51,6 +51,7 @@ bool is_busy(const Slot& slot) {
 void Session::take_slot(Volume& volume, uint32_t index) {
   volume_ = &volume;
   index_ = index;
+  walks_.forget();
   slot_ = &volume.slot(index);
   home_segments_[0] = home_segments_[1] = index % volume.layout().segment_count;
 }

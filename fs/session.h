@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fs/volume.h"
+#include "fs/walk_memory.h"
 
 namespace headpond::fs {
 
@@ -45,6 +46,8 @@ class Session {
   // What the last attempt that gave kBusy was stopped by.
   Lock*& obstacle() { return obstacle_; }
 
+  WalkMemory& walks() { return walks_; }
+
  private:
   void take_slot(Volume& volume, uint32_t index);
 
@@ -53,6 +56,7 @@ class Session {
   Lock* obstacle_ = nullptr;
   uint32_t index_ = 0;
   uint32_t home_segments_[2] = {};
+  WalkMemory walks_;
 };
 
 // Whether a slot's thread is in the middle of a change.

@@ -46,10 +46,13 @@ struct Shadow {
   Shared<Node> parent;   // The directory of `entry`.
 };
 
-// A leaf of a name index. Each item is the top of a name's hash above its entry's line number, or 0.
+// A leaf of a name index. An item is 0, or an entry's line number below the low bits of its InodeId. Those
+// are only a hint, which lets a lookup wait for the entry and the inode at once. A tag is the top of the
+// name's hash.
 struct Bucket {
-  static constexpr unsigned kItems = 7;
+  static constexpr unsigned kItems = 10;
   Lock lock;
+  Shared<uint32_t> tags[kItems];
   Shared<uint64_t> items[kItems];
 };
 
@@ -148,6 +151,7 @@ struct alignas(1024) Slot {
   Shared<Offset> segment;        // The same, for the one segment that it may hold.
   Shared<uint64_t> progress;     // A Phase; above it a byte each for the counts of core and auxiliary stores.
   Shared<InodeId> doomed;        // An inode that nothing reaches any more, still to be taken apart.
+  Shared<Offset> spare_record;   // A free OpenFile, so that an open after a close visits no segment.
   AllocationList fresh;          // To be freed unless the transaction commits.
   AllocationList retired;        // To be freed if it does.
   Store stores[kStoreCapacity];  // To auxiliary state. Those to the pool are in the slot's Intent.
@@ -220,14 +224,16 @@ struct StateHeader {
   uint64_t pool_device, pool_inode;  // So that a file that has taken the pool's name is never mapped.
   char pool_path[kMaxPathBytes];
 
-  alignas(kLineBytes) Lock rename_lock;  // For moving a directory to another, so that no cycle forms.
+  // For moving a directory, so that no cycle forms, and for closing one to walkers. Its version tells them.
+  alignas(kLineBytes) Lock tree_lock;
   alignas(kLineBytes) Lock reap_lock;
   Shared<uint32_t> slots_used;
   Shared<uint32_t> holders_used;
   Shared<uint64_t> holder_serial;
 };
 
-static_assert(sizeof(Shadow) == kLineBytes && sizeof(Bucket) == kLineBytes && sizeof(Branch) == kLineBytes);
+static_assert(sizeof(Shadow) == kLineBytes && sizeof(Bucket) == bytes_of(Class::kBucket) &&
+              sizeof(Branch) == kLineBytes);
 static_assert(sizeof(OpenFile) == kLineBytes && sizeof(LockRecord) <= kLineBytes && sizeof(Slot) == 1024);
 
 }  // namespace headpond::fs

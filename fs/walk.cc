@@ -37,6 +37,41 @@ Result<Found> step(Session& session, const Leaf& leaf) {
   return Found{result.node, Offset::kNone, type};
 }
 
+[[gnu::always_inline]] inline Status may_search(const Credentials& who, const Handle& directory) {
+  const Status refusal = !directory.is_directory()               ? ENOTDIR
+                         : !permits(who, *directory.inode, X_OK) ? EACCES
+                                                                 : 0;
+  return refusal == 0 || directory.alive() ? refusal : ENOENT;
+}
+
+// The walk itself. Clears `plain` if the way is not one to remember.
+[[gnu::noinline]] Status walk_each(Session& session, const Credentials& who, Path& path, Leaf& leaf,
+                                   bool& plain) {
+  for (;;) {
+    leaf = {Handle(session.volume(), path.start), {}, Leaf::kStart, false};
+    if (path.text.empty()) return 0;
+    if (const Status refusal = may_search(who, leaf.directory)) return refusal;
+    const size_t length = component_length(path.text);
+    const size_t next = skip_slashes(path.text, length);
+    leaf.name = {path.text.data(), length};
+    leaf.kind = kind_of(leaf.name);
+    leaf.slash = next != length;
+    if (next == path.text.size()) return 0;
+
+    const Inode& passed = *leaf.directory.inode;
+    const Result<Found> found = step(session, leaf);
+    if (!found) return found.error();
+    plain = plain && leaf.kind != Leaf::kDotDot && found->type == DT_DIR &&
+            (acts_as_owner(who, passed) || (passed.mode.get() & 0111) == 0111);
+    if (found->type == DT_LNK) [[unlikely]] {
+      if (const Status error = follow_link(session, who, path, found->node)) return error;
+    } else {
+      path.start = found->node;
+      path.text.remove_prefix(next);
+    }
+  }
+}
+
 // For a link's target that is too long to join to the rest of the path: walks it by itself.
 [[gnu::noinline]] Status walk_apart(Session& session, const Credentials& who, Path& path,
                                     std::string_view target, std::string_view rest) {
@@ -73,33 +108,32 @@ Result<Found> step(Session& session, const Leaf& leaf) {
 
 Status walk_to_leaf(Session& session, const Credentials& who, Path& path, Leaf& leaf) {
   path.text.remove_prefix(skip_slashes(path.text, 0));
-  for (;;) {
-    leaf.directory = Handle(session.volume(), path.start);
-    if (path.text.empty()) {
-      leaf = {leaf.directory, {}, Leaf::kStart, false};
-      return 0;
-    }
-    const Status refusal = !leaf.directory.is_directory()               ? ENOTDIR
-                           : !permits(who, *leaf.directory.inode, X_OK) ? EACCES
-                                                                        : 0;
-    if (refusal != 0) return leaf.directory.alive() ? refusal : ENOENT;
+  const auto* slash = static_cast<const char*>(memrchr(path.text.data(), '/', path.text.size()));
+  const size_t way_length = slash == nullptr ? 0 : slash + 1 - path.text.data();
+  bool plain = false;
+  if (way_length == path.text.size()) return walk_each(session, who, path, leaf, plain);
 
-    const size_t length = component_length(path.text);
-    const size_t next = skip_slashes(path.text, length);
-    leaf.name = {path.text.data(), length};
-    leaf.kind = kind_of(leaf.name);
-    leaf.slash = next != length;
-    if (next == path.text.size()) return 0;
-
-    const Result<Found> found = step(session, leaf);
-    if (!found) return found.error();
-    if (found->type == DT_LNK) [[unlikely]] {
-      if (const Status error = follow_link(session, who, path, found->node)) return error;
-    } else {
-      path.start = found->node;
-      path.text.remove_prefix(next);
+  if (way_length != 0) {
+    const uint64_t tree_version = session.volume().header().tree_lock.word.get() | Lock::kOwnerMask;
+    const WalkMemory::Key key{
+        path.start, {path.text.data(), way_length}, tree_version, who.privileged ? UINT64_MAX : who.uid};
+    const Handle known(session.volume(), session.walks().recall(key));
+    if (known.node == Node::kNone || known.inode->links.get() == 0 || !known.alive()) {
+      if (known.node != Node::kNone) session.walks().forget();
+      plain = (tree_version & Lock::kChanging) == 0;
+      const Status error = walk_each(session, who, path, leaf, plain);
+      if (error == 0 && plain) session.walks().remember(key, path.start);
+      return error;
     }
+    path.start = known.node;
+    path.text.remove_prefix(way_length);
   }
+  // Field by field: copying a struct that has just been stored in pieces stalls the processor.
+  leaf.directory = Handle(session.volume(), path.start);
+  leaf.name = {path.text.data(), path.text.size()};
+  leaf.kind = kind_of(path.text);
+  leaf.slash = false;
+  return may_search(who, leaf.directory);
 }
 
 Result<Found> find(Session& session, const Credentials& who, Path& path, Follow follow) {

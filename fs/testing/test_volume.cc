@@ -196,6 +196,9 @@ uint64_t TestVolume::heap_bytes() {
   const uint32_t count = volume().layout().segment_count;
   uint64_t total = 0;
   for (uint32_t index = count; index < 2 * count; ++index) total += volume().segment(index).used_bytes.get();
+  for (uint32_t index = 0; index < volume().header().slots_used.get(); ++index) {
+    if (volume().slot(index).spare_record.get() != Offset::kNone) total -= sizeof(OpenFile);
+  }
   return total;
 }
 
