@@ -17,8 +17,10 @@ std::optional<int> take_index(std::string_view& text) {
 std::optional<bool> take_process(std::string_view& text) {
   if (!take_prefix(text, "/proc/")) return std::nullopt;
   std::optional<int> pid;
-  if (!take_prefix(text, "self") && !take_prefix(text, "thread-self") && !(pid = take_index(text)))
-    return std::nullopt;
+  if (!take_prefix(text, "self") && !take_prefix(text, "thread-self")) {
+    pid = take_index(text);
+    if (!pid) return std::nullopt;
+  }
   if (take_prefix(text, "/task/") && !take_index(text)) return std::nullopt;
   if (!take_prefix(text, "/") || !(text.starts_with("fd/") || text.starts_with("cwd"))) return std::nullopt;
   return !pid || *pid == raw_syscall(SYS_getpid);

@@ -1,2 +1,3 @@
 add_subdirectory(differential)
 add_subdirectory(kill)
+add_subdirectory(programs)

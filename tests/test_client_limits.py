@@ -80,13 +80,17 @@ def test_library_exports_nothing_and_needs_only_libc():
     library = support.built("lib/libheadpond.so")
     assert support.execute("nm", "--dynamic", "--defined-only", library).stdout == ""
     imported = support.execute("nm", "--dynamic", "--undefined-only", library).stdout
-    assert not [name for name in ("malloc", "calloc", "pthread_create", "GLIBCXX", "GCC_") if name in imported]
+    assert not [
+        name for name in ("malloc", "calloc", "pthread_create", "GLIBCXX", "GCC_") if name in imported
+    ]
 
 
 def test_program_outside_any_buffer_runs_as_usual(tmp_path):
     gone = {"HEADPOND_DIR": tmp_path / "gone", "HEADPOND_STATE": tmp_path / "state"}
     for names in ({}, gone):
-        result = support.execute("cat", stdin="text", env={"LD_PRELOAD": support.built("lib/libheadpond.so")} | names)
+        result = support.execute(
+            "cat", stdin="text", env={"LD_PRELOAD": support.built("lib/libheadpond.so")} | names
+        )
         assert (result.stdout, result.stderr) == ("text", "")
 
 
@@ -123,7 +127,7 @@ def test_without_fuse_a_program_with_no_preload_fails_and_leaves_nothing(shell, 
 NEEDS_KERNEL = {
     "program": ("cp /bin/echo . && ./echo -n ran", "ran"),
     "fifo": ("mkfifo pipe && exec 3<>pipe && echo line >&3 && head -c 4 <&3", "line"),
-    "socket": ("\"$2\" -c 'import socket; socket.socket(socket.AF_UNIX).bind(\"s\")' && ls", "s\n"),
+    "socket": ('"$2" -c \'import socket; socket.socket(socket.AF_UNIX).bind("s")\' && ls', "s\n"),
     "kernel-aio": ('"$1" && cat file', "plain,async"),
     "sent-descriptor": ('"$2" -c "$3"', "sender,receiver,sender"),
 }

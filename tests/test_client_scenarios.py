@@ -1,4 +1,4 @@
-"""The corners of the preload. Each scenario in programs/ runs on tmpfs, and in a buffer with and without FUSE."""
+"""The corners of the preload. Each scenario in programs/ runs on tmpfs, and in buffers of both kinds."""
 
 import re
 from pathlib import Path
@@ -11,19 +11,19 @@ PROGRAMS = Path(__file__).parent / "programs"
 
 # A scenario whose name begins with "then_" is the second half of another, after exec.
 SCENARIOS = [
-    pytest.param(source, name, id=name)
+    pytest.param(f"test-bin/scenarios-{source.stem}", name, id=name)
     for source in sorted(PROGRAMS.glob("*.c"))
     for name in re.findall(r"^SCENARIO\((?!then_)(\w+)\)", source.read_text(), re.MULTILINE)
 ]
 
 
-@pytest.mark.parametrize(("source", "name"), SCENARIOS)
-def test_linux_agrees_that(source, name, compile_program, tmpfs_dir, tmp_path):
-    support.execute(compile_program(source), name, tmpfs_dir, env={"TMPDIR": tmp_path}, timeout=30)
+@pytest.mark.parametrize(("program", "name"), SCENARIOS)
+def test_linux_agrees_that(program, name, tmpfs_dir, tmp_path):
+    support.execute(support.built(program), name, tmpfs_dir, env={"TMPDIR": tmp_path}, timeout=30)
 
 
-@pytest.mark.parametrize(("source", "name"), SCENARIOS)
-def test_in_a_buffer(source, name, compile_program, in_buffer, tmp_path):
+@pytest.mark.parametrize(("program", "name"), SCENARIOS)
+def test_in_a_buffer(program, name, in_buffer, tmp_path):
     script = 'TMPDIR=$2 exec "$0" "$1" "$HEADPOND_DIR"'
-    result = in_buffer("sh", "-c", script, compile_program(source), name, tmp_path, timeout=30)
+    result = in_buffer("sh", "-c", script, support.built(program), name, tmp_path, timeout=30)
     assert result.stderr == ""

@@ -1,0 +1,5 @@
+foreach(name descriptors mappings paths processes signals)
+  add_executable(scenarios-${name} ${name}.c)
+  target_link_libraries(scenarios-${name} PRIVATE Threads::Threads)
+  set_target_properties(scenarios-${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test-bin)
+endforeach()
