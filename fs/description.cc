@@ -44,6 +44,7 @@ Status add_reference(Session& session, Description description, Holder holder, u
       start_reference(volume.at<Reference>(offset), holder, pins, record.first.next.get());
       transaction.set(record.first.next, volume.line_at(offset));
     }
+    if (file.shadow->pins.get() == 0) file.shadow->flags.set(file.shadow->flags.get() & ~Shadow::kMapped);
     transaction.add(file.shadow->pins, pins);
     transaction.commit();
     return 0;

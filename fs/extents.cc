@@ -80,6 +80,30 @@ class RangeFreer {
   bool counted_;
 };
 
+void gather(Session& session, Shared<Extent>& link, uint64_t start, uint64_t first, uint64_t end) {
+  constexpr unsigned kMaxGatheredLevel = 2;
+  Volume& volume = session.volume();
+  const Extent tree = link.get();
+  if (tree.kind() != Extent::kTree || start >= end || start + level_bytes(tree.level()) <= first) return;
+  const uint64_t step = level_bytes(tree.level() - 1);
+  auto& children = volume.at<TreeNode>(tree.offset()).children;
+  for (unsigned index = 0; index < kFanOut; ++index)
+    gather(session, children[index], start + index * step, first, end);
+  const auto is_local = [](const Shared<Extent>& child) { return child.get().kind() == Extent::kLocal; };
+  if (tree.level() > kMaxGatheredLevel || !std::ranges::all_of(children, is_local)) return;
+
+  Transaction transaction(session);
+  const Offset run = transaction.allocate(run_class(tree.level()));
+  if (run == Offset::kNone) return;
+  for (unsigned index = 0; index < kFanOut; ++index) {
+    volume.media().copy(volume.data(run + index * step), volume.data(children[index].get().offset()), step);
+    transaction.retire(children[index].get());
+  }
+  transaction.retire(tree);
+  transaction.set(link, Extent(Extent::kLocal, tree.level(), run));
+  transaction.commit();
+}
+
 }  // namespace
 
 Status fill_hole(Session& session, Inode& inode, uint64_t offset, uint64_t wanted_bytes) {
@@ -145,6 +169,10 @@ void zero_range(Volume& volume, Inode& inode, uint64_t first, uint64_t end) {
 
 void free_range(Session& session, Inode& inode, uint64_t first, uint64_t end) {
   RangeFreer(session, inode, first, end, true).clear(inode.data, 0);
+}
+
+void gather_range(Session& session, Inode& inode, uint64_t first, uint64_t end) {
+  gather(session, inode.data, 0, first, end);
 }
 
 void destroy_extents(Session& session, Inode& inode) {

@@ -115,6 +115,27 @@ TEST_F(File, AllocatedSpaceCanBeWrittenWhenThePoolIsFull) {
     ASSERT_EQ(*user_.write(file_, "x", offset), 1U);
 }
 
+TEST_F(File, OneWrittenInNoOrderMapsAsFewRuns) {
+  constexpr uint64_t kBlocks = 2048;
+  const std::string bytes = pattern(kBlocks * kBlockBytes);
+  ASSERT_EQ(truncate(user_.session, file_, bytes.size()), 0);
+  for (uint64_t step = 0; step < kBlocks; ++step) {
+    const uint64_t offset = step * 1021 % kBlocks * kBlockBytes;
+    ASSERT_TRUE(user_.write(file_, std::string_view(bytes).substr(offset, kBlockBytes), offset));
+  }
+  ASSERT_EQ(pin(user_.session, file_, user_.holder), 0);
+  std::string mapped;
+  unsigned runs = 0;
+  map_range(user_.session, file_, 0, bytes.size(), [&](const MappedRun& run) {
+    mapped.append(volume_.volume().pool_base() + run.pool_offset, run.length);
+    ++runs;
+    return 0;
+  });
+  EXPECT_TRUE(mapped == bytes);
+  EXPECT_LE(runs, kBlocks / 64);
+  EXPECT_EQ(volume_.faults(), "");
+}
+
 TEST_F(File, MappedBlocksStayPutThroughTruncateAndSeeLaterGrowth) {
   ASSERT_TRUE(user_.write(file_, "inline"));
   const uint64_t inode_and_name_bytes = volume_.volume().used_bytes() - 64;

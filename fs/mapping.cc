@@ -8,6 +8,36 @@
 namespace headpond::fs {
 namespace {
 
+Status for_each_run(const Volume& volume, Inode& inode, uint64_t first, uint64_t end,
+                    Callback<Status(const MappedRun&)> take) {
+  MappedRun run{first, 0, 0};
+  for (uint64_t at = first; at < end;) {
+    const Span span = find_span(volume, inode, at);
+    const uint64_t storage = raw(span.storage_at(at));
+    if (storage != run.pool_offset + run.length) {
+      if (const Status error = run.length == 0 ? 0 : take(run)) return error;
+      run = {at, storage, 0};
+    }
+    at = std::min(span.end, end);
+    run.length = at - run.file_offset;
+  }
+  return run.length == 0 ? 0 : take(run);
+}
+
+// Each run takes one of the 65,530 mappings that a process may have, and a file that was written in no order
+// has a run for every block. Its blocks can be brought together only before anyone has mapped them.
+void gather_if_scattered(Session& session, const Handle& file, uint64_t first, uint64_t end) {
+  constexpr unsigned kManyRuns = 512;
+  const uint32_t flags = file.shadow->flags.get();
+  if ((flags & Shadow::kMapped) != 0) return;
+  file.shadow->flags.set(flags | Shadow::kMapped);
+  unsigned runs = 0;
+  const auto count_run = [&](const MappedRun&) { return ++runs == kManyRuns ? E2BIG : 0; };
+  if (for_each_run(session.volume(), *file.inode, first, end, count_run) == 0) return;
+  begin_change(file.shadow->lock);
+  gather_range(session, *file.inode, first, end);
+}
+
 // Requires that the file is drained. Leaves only local extents in the range, with zeros past the end of the
 // file.
 Status materialize(Session& session, const Handle& file, const uint64_t first, const uint64_t end) {
@@ -31,6 +61,9 @@ Status materialize(Session& session, const Handle& file, const uint64_t first, c
     }
     at = span.end;
   }
+  gather_if_scattered(session, file, first, end);
+  Transaction(session).commit(
+      {.operation = Operation::kAllocate, .node = file.node, .offset = first, .length = end - first});
   return 0;
 }
 
@@ -50,18 +83,7 @@ Status map_range(Session& session, Description description, uint64_t offset, uin
     return error;
   }
 
-  MappedRun run{offset, 0, 0};
-  for (uint64_t at = offset; at < end;) {
-    const Span span = find_span(session.volume(), *opened.file.inode, at);
-    const uint64_t storage = raw(span.storage_at(at));
-    if (storage != run.pool_offset + run.length) {
-      if (const Status error = run.length == 0 ? 0 : take(run)) return error;
-      run = {at, storage, 0};
-    }
-    at = std::min(span.end, end);
-    run.length = at - run.file_offset;
-  }
-  return run.length == 0 ? 0 : take(run);
+  return for_each_run(session.volume(), *opened.file.inode, offset, end, take);
 }
 
 Status sync_mapped(Session& session, Description description, uint64_t offset, uint64_t length) {

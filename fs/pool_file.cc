@@ -153,7 +153,7 @@ std::string PoolFile::map_bytes(uint64_t bytes, bool writable) {
 }
 
 std::string PoolFile::map(bool writable) {
-  const std::string foreign =
+  std::string foreign =
       path_ + " holds something other than a Headpond volume, and was left as it is. Name another pool";
   if (file_bytes_ < kBlockBytes) return foreign;
   if (std::string problem = map_bytes(std::min(file_bytes_, kMaxPoolBytes), writable); !problem.empty())

@@ -31,6 +31,7 @@ enum class Line : uint32_t { kNone = 0 };
 struct Shadow {
   static constexpr uint32_t kLinkable = 1;  // Has never had a name, and may get one.
   static constexpr uint32_t kOverhang = 2;  // Has blocks past its end that only a pin keeps.
+  static constexpr uint32_t kMapped = 4;    // Its blocks have been handed out since it last had no pin.
 
   Lock lock;                    // Guards the inode, this, and its descriptions and file locks.
   Lock drain;                   // While held, no write starts in a file and no name changes in a directory.
@@ -111,7 +112,7 @@ struct SharedList {
     count.set(index + 1);
   }
 };
-using AllocationList = SharedList<Allocation, 7>;
+using AllocationList = SharedList<Allocation, 11>;
 
 // The logical changes, each of which passes through Transaction::commit once.
 enum class Operation : uint8_t {
