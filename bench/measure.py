@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from rows import BUFFERS, GROUPS, OVERHEAD_ROWS, Case, Samples
+from rows import BUFFERS, GROUPS, OVERHEAD_ROWS, SHUFFLED, Case, Samples
 
 
 class BenchError(Exception):
@@ -30,7 +30,6 @@ class Settings:
     repeats: int
     files: int
     data_mib: int
-    in_order: bool
     relative: bool
     run_mib: list[int]
     tmpfs: Path
@@ -56,10 +55,14 @@ def warm_memory(mib: int) -> None:
     mmap.mmap(-1, mib << 20, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
 
 
-def run_binary(settings: Settings, target: str, rows: list[str], processes: int, layout: str) -> list[str]:
+def run_binary(
+    settings: Settings, target: str, rows: list[str], processes: int, layout: str
+) -> dict[str, float]:
+    suffix = SHUFFLED if rows[0].endswith(SHUFFLED) else ""
+    rows = [row.removesuffix(suffix) for row in rows]
     command: list[object] = [settings.build / "bin/posix-bench", "--rows", ",".join(rows)]
     command += ["--files", settings.files, "--data-mib", settings.data_mib, "--processes", processes]
-    flags = {"--shared": layout == "shared", "--in-order": settings.in_order, "--relative": settings.relative}
+    flags = {"--shared": layout == "shared", "--in-order": not suffix, "--relative": settings.relative}
     command += [flag for flag, wanted in flags.items() if wanted]
     moves_data = rows[0] not in [*GROUPS[0], *OVERHEAD_ROWS]
     pool_mib = 128 + 8 * processes + (settings.data_mib * 5 // 4 if moves_data else settings.files // 512)
@@ -74,7 +77,7 @@ def run_binary(settings: Settings, target: str, rows: list[str], processes: int,
             output = output_of(*command, scratch)
     if target == "disk":
         os.sync()  # Or the write-back would slow whichever target comes next.
-    return output.splitlines()
+    return {result["row"] + suffix: result["ns"] for result in map(json.loads, output.splitlines())}
 
 
 def workloads(settings: Settings) -> Iterator[tuple[list[str], int, str]]:
@@ -107,8 +110,8 @@ def measure(settings: Settings) -> Samples:
         first = repeat % len(settings.targets)
         for rows, processes, layout in workloads(settings):
             for target in settings.targets[first:] + settings.targets[:first]:
-                for result in map(json.loads, run_binary(settings, target, rows, processes, layout)):
-                    samples[Case(result["row"], target, processes, layout)].append(result["ns"])
+                for row, ns in run_binary(settings, target, rows, processes, layout).items():
+                    samples[Case(row, target, processes, layout)].append(ns)
         if "run" in settings.rows and set(settings.targets) & set(BUFFERS):
             for pool_mib in settings.run_mib:
                 samples[Case("run", "headpond", pool_mib=pool_mib)].append(time_empty_run(settings, pool_mib))

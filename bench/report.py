@@ -129,7 +129,7 @@ def machine() -> dict[str, str]:
 def as_markdown(settings: Settings, samples: Samples) -> str:
     parts = [
         "{cpu}, {cores} cores, Linux {kernel}, {libc}.\n".format_map(machine())
-        + f"{settings.files:,} files, visited {'in order' if settings.in_order else 'shuffled'} by "
+        + f"{settings.files:,} files, named by "
         + f"{'relative' if settings.relative else 'absolute'} paths; {settings.data_mib:,} MiB of data; "
         + f"median of {settings.repeats}, ± half the range."
     ]

@@ -28,6 +28,12 @@ SPEED_ROWS = {
     "write-4k": Row("random write 4 KiB", 2.5),
     "read-4k": Row("random read 4 KiB", 2),
 }
+# The same calls on files taken in no order, which costs every file system a wait for memory.
+SHUFFLED = "-shuffled"
+SPEED_ROWS |= {
+    name + SHUFFLED: Row(f"{SPEED_ROWS[name].title}, shuffled", SPEED_ROWS[name].goal)
+    for name in ["stat", "open", "rename", "unlink"]
+}
 # The goal is the most nanoseconds that the preload may add.
 OVERHEAD_ROWS = {
     "outside-path": Row("added to stat of a path outside the buffer", 50),
@@ -41,6 +47,7 @@ ROWS = [*SPEED_ROWS, "scaling", *OVERHEAD_ROWS, "run"]
 # Each group gets a new process and a new buffer, so that no row inherits pages that another has touched.
 GROUPS = [
     ["create", "stat", "open", "rename", "unlink"],
+    [name for name in SPEED_ROWS if name.endswith(SHUFFLED)],
     ["append-128"],
     ["append-4k"],
     ["append-1m"],
