@@ -86,7 +86,7 @@ def test_driver_reports_every_row_and_goal(fuse_options, tmpfs_dir, tmp_path):
 
     medians = {(r["row"], r["target"], r["processes"]): r["median_ns"] for r in report["results"]}
     goals = {goal["row"]: goal for goal in report["goals"]}
-    assert len(goals) == 15
+    assert len(goals) == 19
     assert goals["stat"]["value"] == medians["stat", "tmpfs", 1] / medians["stat", "prefault", 1]
     assert goals["stat"]["met"] == (goals["stat"]["value"] >= 8)
     assert goals["scaling"]["value"] == medians["create", "prefault", 1] / medians["create", "prefault", 2]
