@@ -101,6 +101,19 @@ TEST_F(Races, AppendsOfEverySizeStayWhole) {
   EXPECT_EQ(lines, kThreads * 1000);
 }
 
+TEST_F(Races, WritersThatShareAnOffsetEachMoveIt) {
+  constexpr unsigned kRounds = 5000;
+  const std::string block(3000, 'w');
+  main_.put("f", std::string(block.size() * kThreads * kRounds, 'o'));
+  const Description file = *main_.open("f");
+  for (int pass = 0; pass < 20; ++pass) {
+    set_offset(main_.session, file, 0);
+    race(kRounds,
+         [&](User& user, unsigned, unsigned, std::mt19937&) { EXPECT_TRUE(user.write(file, block)); });
+    ASSERT_EQ(offset_of(main_.session, file), block.size() * kThreads * kRounds);
+  }
+}
+
 TEST_F(Races, StridedWritersOfOneGrowingFileLoseNoByte) {
   for (const size_t stride : {700, 5000, 70'000}) {
     const unsigned rounds = 15'000'000 / stride;

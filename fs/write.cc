@@ -1,5 +1,7 @@
 // Writing: under the inode's lock, get storage for the range; copy, as a rule without the lock; then under
 // the lock again make the new extents and the new size visible. A writer that dies leaves unwritten extents.
+#include <utility>
+
 #include "fs/buffers.h"
 #include "fs/extents.h"
 #include "fs/file.h"
@@ -64,11 +66,18 @@ class Write {
  private:
   // Also settles where the write goes, which may depend on what others wrote meanwhile.
   uint32_t writer_in_the_way() {
-    offset_ = append_                       ? inode_.size.get()
-              : requested_ == kSharedOffset ? opened_.record.offset.get()
-                                            : requested_;
-    end_ = offset_ + std::min(buffers_.total(), kMaxFileBytes - offset_);
-    return file_.shadow->writers.get() == 0 ? kNoIndex : find_writer(session_, file_, offset_, end_);
+    for (offset_ = place();;) {
+      end_ = offset_ + std::min(buffers_.total(), kMaxFileBytes - offset_);
+      if (file_.shadow->writers.get() == 0) return kNoIndex;
+      const uint32_t writer = find_writer(session_, file_, offset_, end_);
+      // One that only overwrites moves the shared offset, and then withdraws, without the lock.
+      if (const uint64_t looked_at = std::exchange(offset_, place()); looked_at == offset_) return writer;
+    }
+  }
+
+  uint64_t place() const {
+    if (append_) return inode_.size.get();
+    return requested_ == kSharedOffset ? opened_.record.offset.get() : requested_;
   }
 
   void let_go(LockScope& locks) {
