@@ -37,7 +37,10 @@ template <Direction kDirection>
   return with_description(request.argument<int>(0), [&](fs::Description description) -> long {
     if (length > SSIZE_MAX) return -EFAULT;
     const iovec buffer{request.argument<void*>(1), std::min(length, kMaxTransferBytes)};
-    return move<kDirection>(description, {&buffer, 1}, offset);
+    const long result = move<kDirection>(description, {&buffer, 1}, offset);
+    // Unlike readv, read refuses a directory even when it is asked for nothing.
+    if (length == 0 && result == 0 && S_ISDIR(fs::type_of(self.session, description))) return -EISDIR;
+    return result;
   });
 }
 
