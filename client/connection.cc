@@ -48,9 +48,12 @@ fs::Status attach() {
     static constinit bool said = false;
     if (status == EMFILE || status == ENFILE) return status;
     if (!said) {
-      complain({"cannot attach the buffer at ", settings.mount(), ": ", settings.state_path, ": ",
-                status == EPROTO ? "another version of Headpond made it" : std::strerror(status),
-                "\n          Check it with: headpond list"});
+      complain(
+          {"cannot attach the buffer at ", settings.mount(), ": ", settings.state_path, ": ",
+           status == EPROTO ? "another version of Headpond made it" : std::strerror(status),
+           status == ENOMEM
+               ? "\n          It takes about 2.6 times the pool's size in address space. Raise: ulimit -v"
+               : "\n          Check it with: headpond list"});
     }
     said = true;
     return EIO;

@@ -270,7 +270,9 @@ long sync_mapping(const Request& request) {
                                                   piece.offset + (start - piece.start), end - start))
       return as_result(status);
   }
-  return kPassOn;
+  // The kernel would write back only the range's own pages, and not the extents that lead to them.
+  const fs::Status status = (request.argument<int>(2) & MS_SYNC) != 0 ? process.volume.sync() : 0;
+  return status != 0 ? as_result(status) : kPassOn;
 }
 
 // MADV_REMOVE would punch a hole in the pool itself.

@@ -24,8 +24,8 @@ StateLayout lay_out(uint64_t pool_bytes, uint32_t slot_count) {
   const uint64_t chunks = pool_bytes / kChunkBytes - first_storage_chunk(layout);
   const uint64_t cores = std::max(1L, sysconf(_SC_NPROCESSORS_ONLN));
   layout.segment_count = std::clamp<uint64_t>(chunks / kMinSegmentChunks, 1, 2 * cores);
-  const uint64_t heap_bytes =
-      std::min(round_up(pool_bytes, 2 * kChunkBytes) / 2 + 32 * kChunkBytes, kMaxHeapBytes);
+  // The worst case is a pool full of empty directories, whose indexes take four fifths as much.
+  const uint64_t heap_bytes = std::min(pool_bytes + 32 * kChunkBytes, kMaxHeapBytes);
   const uint64_t all_chunks = (pool_bytes + kMaxBytesBeforeHeap + heap_bytes) / kChunkBytes;
 
   uint64_t end = pool_bytes + sizeof(StateHeader);
@@ -99,8 +99,11 @@ std::string create_state(PoolFile& pool, uint64_t pool_bytes, uint32_t slot_coun
   }
   if (error != 0) return cannot("write the state file", state_path, error);
   pool.share();
-  if (error = volume.attach(state_path.c_str()); error != 0)
-    return cannot("map the pool", pool.path(), error);
+  if (error = volume.attach(state_path.c_str()); error != 0) {
+    const char* advice =
+        error == ENOMEM ? ". It takes about 2.6 times its size in address space. Raise: ulimit -v" : "";
+    return cannot("map the pool", pool.path(), error) + advice;
+  }
   if (!back_range(volume, Offset{pool_bytes}, raw(layout.slots) - pool_bytes)) {
     return cannot("write the state file", state_path, ENOSPC);
   }

@@ -2,6 +2,7 @@
 
 #include "fs/mapping.h"
 #include "fs/open_file.h"
+#include "fs/os.h"
 
 namespace headpond::fs {
 namespace {
@@ -151,6 +152,10 @@ void drop_ended_references(Session& session, OpenFile& record, Callback<bool(Hol
       if (left == nullptr) break;
       remove_file_locks(session, file,
                         [&](const LockRecord& lock) { return lock.holder == left->holder.get(); });
+      if (left->pins.get() != 0 && Opened(session.volume(), description).writable()) {
+        touch_modified(session.volume(), *file.inode,
+                       os::now());  // It never said whether it stored to its mapping.
+      }
       drop(session, file, record, *left, left->count.get(), left->pins.get());
     }
     return 0;

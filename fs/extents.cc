@@ -80,15 +80,14 @@ class RangeFreer {
   bool counted_;
 };
 
-void gather(Session& session, Shared<Extent>& link, uint64_t start, uint64_t first, uint64_t end) {
+void gather(Session& session, Shared<Extent>& link) {
   constexpr unsigned kMaxGatheredLevel = 2;
   Volume& volume = session.volume();
   const Extent tree = link.get();
-  if (tree.kind() != Extent::kTree || start >= end || start + level_bytes(tree.level()) <= first) return;
+  if (tree.kind() != Extent::kTree) return;
   const uint64_t step = level_bytes(tree.level() - 1);
   auto& children = volume.at<TreeNode>(tree.offset()).children;
-  for (unsigned index = 0; index < kFanOut; ++index)
-    gather(session, children[index], start + index * step, first, end);
+  for (Shared<Extent>& child : children) gather(session, child);
   const auto is_local = [](const Shared<Extent>& child) { return child.get().kind() == Extent::kLocal; };
   if (tree.level() > kMaxGatheredLevel || !std::ranges::all_of(children, is_local)) return;
 
@@ -171,9 +170,7 @@ void free_range(Session& session, Inode& inode, uint64_t first, uint64_t end) {
   RangeFreer(session, inode, first, end, true).clear(inode.data, 0);
 }
 
-void gather_range(Session& session, Inode& inode, uint64_t first, uint64_t end) {
-  gather(session, inode.data, 0, first, end);
-}
+void gather_extents(Session& session, Inode& inode) { gather(session, inode.data); }
 
 void destroy_extents(Session& session, Inode& inode) {
   RangeFreer(session, inode, 0, UINT64_MAX, false).clear(inode.data, 0);

@@ -61,9 +61,9 @@ void zero_range(Volume& volume, Inode& inode, uint64_t first, uint64_t end);
 // pinned. Where an extent cannot be split for lack of room it stays, with zeros in the range.
 void free_range(Session& session, Inode& inode, uint64_t first, uint64_t end);
 
-// Copies each eight neighbouring local extents in a range into one, up to 256 KiB, as far as there is room.
+// Copies each eight neighbouring local extents into one, up to 256 KiB, as far as there is room.
 // Requires that the file is drained, marked as changing and not mapped.
-void gather_range(Session& session, Inode& inode, uint64_t first, uint64_t end);
+void gather_extents(Session& session, Inode& inode);
 
 // Frees the tree of an inode that nothing reaches.
 void destroy_extents(Session& session, Inode& inode);

@@ -124,6 +124,7 @@ TEST_F(File, OneWrittenInNoOrderMapsAsFewRuns) {
     ASSERT_TRUE(user_.write(file_, std::string_view(bytes).substr(offset, kBlockBytes), offset));
   }
   ASSERT_EQ(pin(user_.session, file_, user_.holder), 0);
+  ASSERT_EQ(map(0)[0], bytes[0]);
   std::string mapped;
   unsigned runs = 0;
   map_range(user_.session, file_, 0, bytes.size(), [&](const MappedRun& run) {

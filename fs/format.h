@@ -178,7 +178,8 @@ struct Superblock {
 
   Shared<uint64_t> epoch;  // How often the pool has been opened.
   Shared<uint64_t> in_use;
-  Shared<uint64_t> spare_roots[6];
+  Shared<uint64_t> added_features;  // More required ones, which one store can switch on in a living volume.
+  Shared<uint64_t> spare_roots[5];  // Each needs a feature of its own.
 };
 
 // After the superblock's block come the intents, then the class table with a byte per block, then storage.

@@ -103,6 +103,7 @@ Result<Handle> stage_birth(Transaction& transaction, const Credentials& who, con
   inode.xattrs.set(kHoleExtent);
   inode.device.set(wanted.device);
   inode.generation.set(volume.superblock().epoch.get() << 32 | generation);
+  for (Shared<uint64_t>& word : inode.spare) word.set(0);
   volume.media().flush(inode);
 
   transaction.set(shadow.generation, generation);

@@ -25,17 +25,14 @@ Status for_each_run(const Volume& volume, Inode& inode, uint64_t first, uint64_t
 }
 
 // Each run takes one of the 65,530 mappings that a process may have, and a file that was written in no order
-// has a run for every block. Its blocks can be brought together only before anyone has mapped them.
-void gather_if_scattered(Session& session, const Handle& file, uint64_t first, uint64_t end) {
-  constexpr unsigned kManyRuns = 512;
+// has a run for every block. Its blocks can be brought together only before anyone has mapped any of them.
+void gather_if_first(Session& session, const Handle& file) {
+  constexpr uint64_t kSmallFileBytes = uint64_t{4} << 20;
   const uint32_t flags = file.shadow->flags.get();
-  if ((flags & Shadow::kMapped) != 0) return;
   file.shadow->flags.set(flags | Shadow::kMapped);
-  unsigned runs = 0;
-  const auto count_run = [&](const MappedRun&) { return ++runs == kManyRuns ? E2BIG : 0; };
-  if (for_each_run(session.volume(), *file.inode, first, end, count_run) == 0) return;
+  if ((flags & Shadow::kMapped) != 0 || file.inode->allocated.get() <= kSmallFileBytes) return;
   begin_change(file.shadow->lock);
-  gather_range(session, *file.inode, first, end);
+  gather_extents(session, *file.inode);
 }
 
 // Requires that the file is drained. Leaves only local extents in the range, with zeros past the end of the
@@ -61,7 +58,7 @@ Status materialize(Session& session, const Handle& file, const uint64_t first, c
     }
     at = span.end;
   }
-  gather_if_scattered(session, file, first, end);
+  gather_if_first(session, file);
   Transaction(session).commit(
       {.operation = Operation::kAllocate, .node = file.node, .offset = first, .length = end - first});
   return 0;
@@ -86,24 +83,26 @@ Status map_range(Session& session, Description description, uint64_t offset, uin
   return for_each_run(session.volume(), *opened.file.inode, offset, end, take);
 }
 
-Status sync_mapped(Session& session, Description description, uint64_t offset, uint64_t length) {
+void flush_mapped(Session& session, const Handle& file, uint64_t offset, uint64_t length) {
   Volume& volume = session.volume();
-  const Opened opened(volume, description);
-  with_inode(session, opened.file.node, [&](const Handle& file) {
-    const uint64_t end = std::min(offset + length, file.inode->size.get());
-    for (uint64_t at = offset; volume.media().flushes() && at < end;) {
-      const Span span = find_span(volume, *file.inode, at);
-      if (span.extent.has_bytes())
-        volume.media().flush(volume.data(span.storage_at(at)), std::min(span.end, end) - at);
-      at = span.end;
-    }
-    touch_modified(volume, *file.inode, os::now());
-    volume.media().fence();
-    Transaction(session).commit(
-        {.operation = Operation::kWrite, .node = file.node, .offset = offset, .length = length});
+  const uint64_t end = std::min(offset + length, file.inode->size.get());
+  for (uint64_t at = offset; volume.media().flushes() && at < end;) {
+    const Span span = find_span(volume, *file.inode, at);
+    if (span.extent.has_bytes())
+      volume.media().flush(volume.data(span.storage_at(at)), std::min(span.end, end) - at);
+    at = span.end;
+  }
+  volume.media().fence();
+  Transaction(session).commit(
+      {.operation = Operation::kWrite, .node = file.node, .offset = offset, .length = length});
+}
+
+Status sync_mapped(Session& session, Description description, uint64_t offset, uint64_t length) {
+  return with_inode(session, record_of(session.volume(), description).node.get(), [&](const Handle& file) {
+    touch_modified(session.volume(), *file.inode, os::now());
+    flush_mapped(session, file, offset, length);
     return 0;
   });
-  return volume.sync();
 }
 
 }  // namespace headpond::fs

@@ -22,7 +22,8 @@ struct MappedRun {
 Status map_range(Session& session, Description description, uint64_t offset, uint64_t length,
                  Callback<Status(const MappedRun&)> take);
 
-// Records that a range may have been changed through a mapping: sets the times, and makes the bytes durable.
+// Records that a range may have been changed through a mapping: sets the times, and on persistent memory
+// makes the bytes durable. A file pool needs sync() as well.
 Status sync_mapped(Session& session, Description description, uint64_t offset, uint64_t length);
 
 }  // namespace headpond::fs

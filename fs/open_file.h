@@ -52,6 +52,9 @@ void remove_file_locks(Session& session, const Handle& file, Callback<bool(const
 // Frees what a pin kept past the end of a file, if no pin is left. Requires that no lock of the file is held.
 void trim_overhang(Session& session, const Handle& file);
 
+// Requires the inode's lock. Records that a range may have been stored to, and flushes it.
+void flush_mapped(Session& session, const Handle& file, uint64_t offset, uint64_t length);
+
 // The work of truncate, once its arguments and rights are checked.
 Status resize(Session& session, const Handle& file, uint64_t size, bool privileged);
 

@@ -164,9 +164,10 @@ std::string PoolFile::map(bool writable) {
 std::string PoolFile::check_superblock() const {
   const Superblock& own = superblock();
   const bool intact = own.checksum == superblock_checksum(own);
-  if (own.version > kFormatVersion || (intact && own.required_features != 0)) {
+  const uint64_t features = own.required_features | own.added_features.get();
+  if (own.version > kFormatVersion || (intact && features != 0)) {
     return "the volume in " + path_ + " has a newer format (version " + std::to_string(own.version) +
-           ", features " + std::to_string(own.required_features) + ") than this Headpond knows (version " +
+           ", features " + std::to_string(features) + ") than this Headpond knows (version " +
            std::to_string(kFormatVersion) + "), and was left as it is. Open it with a newer Headpond";
   }
   const bool sane = intact && own.version != 0 && own.pool_bytes >= kMinPoolBytes &&

@@ -94,6 +94,24 @@ TEST_F(Pools, AnUnknownRequiredFeatureIsRefused) {
   EXPECT_THAT(refusal(), HasSubstr("newer format"));
 }
 
+TEST_F(Pools, AnUnknownFeatureThatWasAddedLaterIsRefused) {
+  edit_superblock([](Superblock& superblock) { superblock.added_features.set(1); });
+  EXPECT_THAT(refusal(), HasSubstr("newer format"));
+}
+
+TEST_F(Pools, OneFullOfDirectoriesHasRoomForItsStateAndReopens) {
+  volume_.options = {volume_.scratch / "large", volume_.options.state_path, 320 << 20};
+  volume_.reopen();
+  {
+    User user(volume_.volume());
+    for (unsigned count = 0; user.make_directory(std::to_string(count)) == 0;) ++count;
+  }
+  EXPECT_GT(volume_.volume().used_bytes(), volume_.volume().size_bytes() / 100 * 99);
+  const StateLayout& layout = volume_.volume().layout();
+  EXPECT_LT(volume_.heap_bytes() + (64 << 20), raw(layout.chunks) - raw(layout.heap));
+  volume_.reopen();
+}
+
 TEST_F(Pools, OneThatIsCutShortIsRefused) {
   volume_.close();
   std::filesystem::resize_file(volume_.options.pool_path, kMinPoolBytes / 2);

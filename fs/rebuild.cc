@@ -60,14 +60,12 @@ Status load_chunk(Volume& volume, const Survey& survey, uint32_t index) {
     if (of.get() == Class::kNone) continue;
     if (survey.used_objects(block) == 0) {
       of.set(Class::kNone);
-      volume.media().flush(of);
       chunk.used[within / 64].set(chunk.used[within / 64].get() & ~(uint64_t{1} << within % 64));
       continue;
     }
     chunk.slabs[within].free.set(all_objects(of.get()) & ~survey.used_objects(block));
     if (of.get() == Class::kInode) chunk.for_inodes = 1;
   }
-  volume.media().fence();  // As when a slab is emptied in use.
   return chunk.for_inodes == 0 || back_shadows(volume, index) ? 0 : ENOSPC;
 }
 

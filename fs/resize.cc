@@ -150,7 +150,13 @@ Status allocate(Session& session, Description description, int mode, int64_t off
 
 // A file's metadata is spread over the pool, and the kernel writes only pages that are dirty.
 Status sync(Session& session, Description description) {
-  return Opened(session.volume(), description).path_only() ? EBADF : session.volume().sync();
+  const Opened opened(session.volume(), description);
+  if (opened.path_only()) return EBADF;
+  if (opened.file.shadow->pins.get() != 0) {
+    const LockScope locked(session, opened.file.shadow->lock);
+    flush_mapped(session, opened.file, 0, opened.file.inode->size.get());
+  }
+  return session.volume().sync();
 }
 
 }  // namespace headpond::fs

@@ -191,6 +191,9 @@ uint64_t SegmentSpace::rebuild_chunk(uint32_t index) {
     spare_bytes += std::popcount(objects) * bytes_of(of);
     if (objects != 0) push_front(segment_.slabs[raw(of)], block, slab_links());
   }
+  if (const uint64_t first = uint64_t{index} * kBlocksPerChunk; first * kBlockBytes < volume_.size_bytes()) {
+    volume_.media().flush(&volume_.block_class(first), kBlocksPerChunk);
+  }
   ChunkState& chunk = volume_.chunk(index);
   chunk.segment = index_;
   list_chunk(index);
@@ -206,6 +209,7 @@ void SegmentSpace::rebuild() {
   for (uint32_t index = segment_.frontier.get(); index > segment_.first_chunk; --index) {
     used_bytes += rebuild_chunk(index - 1);
   }
+  volume_.media().fence();  // A holder that died may have changed a block's class and not flushed it.
   segment_.used_bytes.set(used_bytes);
 }
 

@@ -97,11 +97,17 @@ Result<Found> step(Session& session, const Leaf& leaf) {
   if (++path.links_followed > kMaxLinksFollowed) return ELOOP;
   std::string_view rest = path.text;
   rest.remove_prefix(component_length(rest));
-  if (*length + rest.size() >= sizeof(path.buffer))
-    return walk_apart(session, who, path, {target, *length}, rest);
-  std::memmove(path.buffer + *length, rest.data(), rest.size());
-  std::memcpy(path.buffer, target, *length);
-  path.text = {path.buffer, *length + rest.size()};
+  size_t joined =
+      std::unique(target, target + *length, [](char one, char next) { return one == '/' && next == '/'; }) -
+      target;
+  const std::string_view alone(target, joined);
+  for (const char next : rest) {
+    if (next == '/' && target[joined - 1] == '/') continue;
+    if (joined + 1 == sizeof(path.buffer)) return walk_apart(session, who, path, alone, rest);
+    target[joined++] = next;
+  }
+  std::memcpy(path.buffer, target, joined);
+  path.text = {path.buffer, joined};
   path.buffer[path.text.size()] = '\0';
   return target[0] == '/' ? kLeftVolume : 0;
 }

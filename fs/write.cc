@@ -180,12 +180,12 @@ class Write {
     if (last.extent.kind() == Extent::kUnwritten && end_ < visible_end) {
       media.zero(volume_.data(last.storage_at(end_)), visible_end - end_);
     }
-    media.fence();  // An extent's bytes are durable before it stops reading as zeros.
     first_span_ = find_span(volume_, inode_, offset_);  // The root may have moved down.
     for_each_span([&](const Span& span) {
       if (span.extent.kind() != Extent::kUnwritten) return;
-      span.link->set(span.extent.as(Extent::kLocal));
-      media.flush(*span.link);
+      Transaction transaction(session_);  // Its first fence makes the bytes durable before they can be read.
+      transaction.set(*span.link, span.extent.as(Extent::kLocal));
+      transaction.commit();
     });
   }
 

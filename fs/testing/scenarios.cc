@@ -46,6 +46,15 @@ void map_past_the_end(User& user, Description file) {
   unpin(user.session, file, user.holder);
 }
 
+void store_and_sync(User& user, Description file) {
+  pin(user.session, file, user.holder);
+  map_range(user.session, file, 0, kBlockBytes, [&](const MappedRun& run) {
+    std::memset(user.session.volume().pool_base() + run.pool_offset, 's', 200);
+    return 0;
+  });
+  sync(user.session, file);
+}
+
 bool is_mixture(const std::string& before, const std::string& after, const std::string& seen) {
   if (seen.size() != before.size() && seen.size() != after.size()) return false;
   for (size_t index = 0; index < seen.size(); ++index) {
@@ -121,6 +130,7 @@ const std::vector<Scenario>& scenarios() {
        on("a/tiny", [](User& user, Description file) { allocate(user.session, file, 0, 0, 40'000); })},
       {"Lock", on("a/tiny", lock_in_pieces)},
       {"Map", on("a/tiny", map_past_the_end)},
+      {"StoreAndSync", on("a/large", store_and_sync), false},
       {"WriteFirst", writing("a/sub/empty", 0, 50), false},
       {"AppendInline", writing("a/tiny", 100, 200), false},
       {"AppendOutOfInline", writing("a/tiny", 100, 5000), false},
