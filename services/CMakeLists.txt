@@ -68,3 +68,5 @@ headpond_test(services_test
   SOURCES base/text_test.cc buffer/capacity_test.cc buffer/protocol_test.cc command/settings_test.cc
     staging/transfer_test.cc
   LIBRARIES headpond_services)
+
+add_subdirectory(site)

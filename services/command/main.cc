@@ -9,6 +9,7 @@
 #include "services/base/text.h"
 #include "services/command/commands.h"
 #include "services/daemon/daemon.h"
+#include "services/site/command_line.h"
 
 namespace headpond::services {
 namespace {
@@ -23,6 +24,7 @@ class CommandLine {
     add_life_cycle();
     add_staging();
     add_inspection();
+    add_site_commands(app_, action_);
   }
 
   int run(std::vector<std::string> words) {
@@ -183,6 +185,7 @@ void fill_standard_descriptors() {
 int dispatch(std::vector<std::string> words) {
   fill_standard_descriptors();
   if (words.size() == 3 && words[0] == "daemon") return run_keeper(Home(words[2]), words[1] == "resume");
+  if (!words.empty() && words[0] == "slurm") return run_slurm_verb({words.begin() + 1, words.end()});
   const int status = CommandLine().run(std::move(words));
   if (std::fflush(stdout) != 0) fail_with_errno("cannot write the report");
   return status;

@@ -1,0 +1,10 @@
+add_library(headpond_site STATIC
+  cgroup.cc datawarp.cc drain.cc hooks.cc job.cc kept.cc notes.cc process.cc request.cc site_file.cc slot.cc
+  submit.cc verbs.cc waiter.cc)
+# None of it is on a path where speed matters.
+target_compile_options(headpond_site PRIVATE -O1 -g1)
+target_link_libraries(headpond_site
+  PUBLIC headpond_services PRIVATE fmt::fmt nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)
+target_link_libraries(headpond PRIVATE headpond_site)
+
+headpond_test(site_test SOURCES datawarp_test.cc site_file_test.cc LIBRARIES headpond_site)

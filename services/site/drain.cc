@@ -1,0 +1,249 @@
+// Staging out of a job's buffer: inside the job, in its epilog, or later from a kept pool.
+// The pool outlasts its daemon, so a kept buffer needs no process and no mount.
+#include <fcntl.h>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <csignal>
+#include <filesystem>
+#include <future>
+
+#include "fs/pool.h"
+#include "services/base/failure.h"
+#include "services/base/system.h"
+#include "services/base/text.h"
+#include "services/base/volume_access.h"
+#include "services/buffer/mount_point.h"
+#include "services/site/notes.h"
+#include "services/site/process.h"
+#include "services/site/verbs.h"
+#include "services/staging/store.h"
+
+namespace headpond::services {
+namespace {
+
+using Routes = std::vector<Route>;
+
+// Asks the volume itself. A mount that cannot be seen from here would make every source look absent.
+std::vector<bool> which_are_absent(const Home& home, const std::string& mount, const Routes& routes) {
+  std::string error;
+  const std::unique_ptr<fs::Pool> pool = fs::Pool::resume(home.state_path(), error);
+  if (!pool) throw Failure(error);
+  const auto look = [&] {
+    const OwnHolder holder(pool->volume());
+    const std::unique_ptr<Store> store = make_volume_store(pool->volume(), holder.get(), mount);
+    const Result<Store::Handle> root = store->open_path(".", false);
+    if (!root) fail_with_errno("cannot look into the buffer", root.error());
+    const Opened opened(*store, *root);
+    std::vector<bool> absent;
+    struct stat found {};
+    for (const Route& route : routes) absent.push_back(store->stat(*root, route.source, found) == ENOENT);
+    return absent;
+  };
+  // A thread's session ends with the thread, and has to before the pool is closed.
+  return std::async(std::launch::async, look).get();
+}
+
+struct Drained {
+  std::vector<size_t> absent;  // Places in the list of routes.
+  Routes owed;
+  std::string failure;
+  bool untouched = false;
+};
+
+void add_line(std::string& text, const std::string& line) { text += (text.empty() ? "" : "\n") + line; }
+
+// Leaves the daemon stopped.
+Drained drain(Control& control, const Routes& routes, bool skip_absent) {
+  const BufferStatus status = insist(control, {}).status;
+  const fs::Activity& done = status.activity;
+  Drained drained{.untouched = done.writes + done.creates + done.renames + done.other_changes ==
+                               status.record.changes_after_stage_in};
+  const std::vector<bool> absent = which_are_absent(control.home(), status.record.mount, routes);
+  Routes present;
+  for (size_t index = 0; index < routes.size(); ++index) {
+    skip_absent&& absent[index] ? drained.absent.push_back(index) : present.push_back(routes[index]);
+  }
+  if (const Reply reply = insist(control, {.verb = Verb::kStage, .stage_out = present});
+      reply.exit_status != 0) {
+    drained.owed = present;
+    drained.failure = reply.message;
+  }
+  // This also waits for the transfers that the job started itself.
+  const Reply stopped = control.stop(false);
+  if (stopped.stopped) return drained;
+  const Routes unfinished = control.home().read_record().value_or(Record{}).failed_stage_out;
+  drained.owed.insert(drained.owed.end(), unfinished.begin(), unfinished.end());
+  add_line(drained.failure, stopped.message.substr(0, stopped.message.find("\nThe buffer " + status.name)));
+  control.stop(true);
+  return drained;
+}
+
+// Does nothing the second time, or if stage-in never ended.
+Drained drain_once(const Slot& slot, const Notes& notes) {
+  const std::optional<Routes> plan = notes.read_routes(note::kPlan);
+  if (!plan || notes.read(note::kOwed)) return {};
+  setenv("HEADPOND_RUNTIME_DIR", slot.runtime_path().c_str(), 1);
+  Control control(home_of(slot));
+  const bool was_stopped = !control.home().read_record();
+  if (was_stopped) start_daemon(slot, slot.name, slot.mount_path());
+  Drained drained = drain(control, *plan, true);
+  if (drained.untouched && !was_stopped) notes.write(note::kUntouched);
+  if (!drained.owed.empty()) notes.write(note::kFailure, drained.failure);
+  notes.write_routes(note::kOwed, drained.owed);
+  return drained;
+}
+
+// The data may be there under another name. Returns what to tell the user.
+std::string owe_absent(const Notes& notes, const std::vector<size_t>& places) {
+  const Routes plan = notes.read_routes(note::kPlan).value_or(Routes());
+  Routes owed = notes.read_routes(note::kOwed).value_or(Routes());
+  std::string failure;
+  for (const size_t place : places) {
+    if (place >= plan.size()) continue;
+    owed.push_back(plan[place]);
+    add_line(failure,
+             fmt::format("cannot stage out {}: no node's buffer has it", shell_quote(plan[place].source)));
+  }
+  if (notes.read(note::kUntouched) || failure.empty()) return failure;
+  notes.write(note::kFailure, failure);
+  notes.write_routes(note::kOwed, owed);
+  return failure;
+}
+
+std::string how_to_retry(const Slot& slot) {
+  return fmt::format(
+      "\nThe buffer {0} is kept on {1} for {2} after the job's end. Mend the cause, then run:"
+      "\n  srun -w {1} headpond kept retry {0}"
+      "\nTo copy all of it elsewhere, add: --stage-out .:DIRECTORY"
+      "\nTo give the data up: srun -w {1} headpond kept purge {0}",
+      slot.name, slot.node, format_duration(slot.retention_seconds));
+}
+
+void tell_in_job(const Slot& slot, const Notes& notes, const std::string& failure) {
+  tell_user(failure + how_to_retry(slot));
+  notes.write(note::kTold);
+}
+
+// The job is over. Its output may be a terminal, or be emptied by a requeue, so a file is left too.
+void tell_afterwards(const Slot& slot, const std::string& message) {
+  const auto append_to = [&](const std::string& path, int flags) {
+    const Descriptor file(open(path.c_str(), O_WRONLY | O_APPEND | O_NONBLOCK | O_CLOEXEC | flags, 0600));
+    if (file && dup2(file.get(), STDERR_FILENO) >= 0) tell_user(message);
+  };
+  append_to(fmt::format("{}/headpond-{}-{}.txt", working_directory_of(slot), slot.name, slot.node), O_CREAT);
+  const std::string job =
+      ask_slurm(slot.slurm_bin, {"scontrol", "show", "job", std::to_string(slot.job)}).output;
+  constexpr std::string_view kLabel = "\n   StdErr=";
+  if (const size_t at = job.find(kLabel); at != std::string::npos) {
+    const std::string rest = job.substr(at + kLabel.size());
+    append_to(rest.substr(0, rest.find('\n')), 0);
+  }
+}
+
+void kill_daemons(const Home& home) {
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc", error)) {
+    const auto pid = static_cast<pid_t>(std::strtol(entry.path().filename().c_str(), nullptr, 10));
+    struct stat process {};
+    if (pid <= 0 || stat(entry.path().c_str(), &process) != 0 || process.st_uid != geteuid()) continue;
+    const Words words = split(read_file(entry.path() / "cmdline").value_or(""), {"\0", 1});
+    // The keeper leads a process group, with the daemon in it.
+    if (words.size() == 4 && words[1] == "daemon" && words[3] == home.path()) {
+      kill(-pid, SIGKILL);
+      kill(pid, SIGKILL);
+    }
+  }
+}
+
+void empty_directory(const std::string& path) {
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator(path, error))
+    std::filesystem::remove_all(entry.path(), error);
+}
+
+}  // namespace
+
+int drain_in_job(const Slot& slot) {
+  const Notes notes(slot);
+  const Descriptor lock = notes.lock();
+  const Drained drained = drain_once(slot, notes);
+  for (const size_t place : drained.absent) fmt::print("absent {}\n", place);
+  if (drained.owed.empty()) return 0;
+  tell_in_job(slot, notes, drained.failure);
+  return kExitStaging;
+}
+
+int keep_for_absent(const Slot& slot, const Words& routes) {
+  const Notes notes(slot);
+  std::vector<size_t> places;
+  std::ranges::transform(routes, std::back_inserter(places), parse_number);
+  const std::string failure = owe_absent(notes, places);
+  if (!notes.read(note::kUntouched)) {
+    tell_in_job(slot, notes, failure);
+  } else if (slot.node_index == 0) {
+    tell_user(failure + "\nCheck the path given to --bb-stage-out.");
+  }
+  return 0;
+}
+
+int drain_in_epilog(const Slot& slot) {
+  const Notes notes(slot);
+  try {
+    const Drained drained = drain_once(slot, notes);
+    // A script gets here only if it was cut short, and one node of several cannot know what the others have.
+    if (slot.node_count == 1 && !notes.read(note::kScript)) owe_absent(notes, drained.absent);
+  } catch (const Failure& failure) {
+    notes.write(note::kFailure, failure.what());
+  }
+  return 0;
+}
+
+int settle(const Slot& slot) {
+  if (slot.kept_until == 0) {  // Or else the job's next run may be using these.
+    kill_daemons(home_of(slot));
+    detach_mount(slot.mount_path());
+    empty_directory(slot.mount_parent);
+    if (access(home_of(slot).path().c_str(), F_OK) == 0) home_of(slot).remove();
+  }
+  const Notes notes(slot);
+  const bool is_owed =
+      !slot.is_given_up() &&
+      !notes.read_routes(notes.read(note::kOwed) ? note::kOwed : note::kPlan).value_or(Routes()).empty();
+  if (!is_owed) {
+    empty_directory(slot.notes_path());
+    return 0;
+  }
+  if (!notes.read(note::kTold)) {
+    const std::string cause = "stage-out did not end: the node failed, or it took more than the epilog's " +
+                              format_duration(slot.drain_seconds);
+    tell_afterwards(slot, notes.read(note::kFailure).value_or(cause) + how_to_retry(slot));
+  }
+  return kExitStaging;
+}
+
+int retry_drain(const Slot& slot, const Words& stage_out) {
+  const Notes notes(slot);
+  const Descriptor lock = notes.lock();
+  if (slot.is_given_up()) return 0;  // By a retry that had the lock before us.
+  const std::optional<Routes> owed = notes.read_routes(note::kOwed);
+  const Routes routes = !stage_out.empty() ? routes_out(stage_out, slot.mount_path(), {})
+                        : owed             ? *owed
+                                           : notes.read_routes(note::kPlan).value_or(Routes());
+  const std::string name = "kept-" + slot.name;
+  Control control(Home::named(name));
+  if (!control.home().read_record()) start_daemon(slot, name, "");
+  const Drained drained = drain(control, routes, stage_out.empty() && !owed);
+  if (drained.owed.empty() && drained.absent.size() < routes.size()) {
+    slot.give_up();
+    return 0;
+  }
+  throw Failure(
+      fmt::format(
+          "{}\nThe buffer {} is still kept. To copy all of it elsewhere, add: --stage-out .:DIRECTORY",
+          drained.owed.empty() ? "none of the paths to stage out is in the buffer" : drained.failure,
+          slot.name),
+      kExitStaging);
+}
+
+}  // namespace headpond::services

@@ -1,0 +1,171 @@
+// What root does for a job. It sets space aside and clears up; all else is done by a child, as the job's
+// user.
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/stat.h>
+
+#include <filesystem>
+
+#include "services/base/failure.h"
+#include "services/base/system.h"
+#include "services/base/text.h"
+#include "services/site/cgroup.h"
+#include "services/site/kept.h"
+#include "services/site/process.h"
+#include "services/site/request.h"
+#include "services/site/verbs.h"
+
+namespace headpond::services {
+namespace {
+
+constexpr uint64_t kStartDeadlineSeconds = 120;
+
+void ensure_roots_directory(const std::string& path) {
+  std::error_code error;
+  std::filesystem::create_directories(path, error);
+  if (is_roots_directory(path)) return;
+  throw Failure(fmt::format("cannot use {}: {}\nAn administrator has to make it a directory of root's.",
+                            shell_quote(path), error ? error.message() : "others than root can change it"));
+}
+
+void hand_over(const std::string& path, const Slot& slot) {
+  if (lchown(path.c_str(), slot.uid, slot.gid) != 0) fail_with_errno("cannot hand over " + shell_quote(path));
+}
+
+void make_users_directory(const std::string& path, const Slot& slot) {
+  if (mkdir(path.c_str(), 0700) != 0) fail_with_errno("cannot make " + shell_quote(path));
+  hand_over(path, slot);
+}
+
+void make_users_file(const std::string& path, std::string_view bytes, const Slot& slot) {
+  write_file(path, bytes, 0600);
+  hand_over(path, slot);
+}
+
+std::string from_slurm(const char* name) {
+  if (std::optional<std::string> value = variable(name)) return *value;
+  throw Failure(fmt::format("Slurm gave the prolog no {}", name));
+}
+
+Slot describe(const Site& site, const Space& space, uint64_t job) {
+  // A requeued job gets a new name, since its last buffer may be kept.
+  const uint64_t restarts = parse_number(variable("SLURM_JOB_RESTART_COUNT").value_or("0"));
+  const std::string name =
+      restarts == 0 ? fmt::format("job-{}", job) : fmt::format("job-{}.{}", job, restarts);
+  return {.name = name,
+          .directory = space.pool.path + "/" + name,
+          .mount_parent = canonical_path(site.mount_root) + "/" + name,
+          .pool = space.pool.name,
+          .size_bytes = space.bytes,
+          .job = job,
+          .uid = parse_number(from_slurm("SLURM_JOB_UID")),
+          .gid = parse_number(from_slurm("SLURM_JOB_GID")),
+          .user = from_slurm("SLURM_JOB_USER"),
+          .node = from_slurm("SLURMD_NODENAME"),
+          .slurmd_pid = static_cast<uint64_t>(read_process(getppid()).value_or(ProcessEntry{}).parent),
+          .slurm_bin = site.slurm_bin,
+          .drain_bytes_per_second = site.drain_bytes_per_second,
+          .drain_seconds = site.drain_seconds,
+          .retention_seconds = site.retention_seconds};
+}
+
+// Empty if there is room.
+std::string why_no_room(const Site& site, const Space& space, const std::string& name) {
+  uint64_t running_bytes = 0;
+  uint64_t kept_bytes = 0;
+  for (const Slot& other : Slot::all(site)) {
+    if (other.name == name) return "an earlier buffer named " + name + " is still kept there";
+    if (other.pool == space.pool.name)
+      (other.kept_until != 0 ? kept_bytes : running_bytes) += other.size_bytes;
+  }
+  if (running_bytes + kept_bytes + space.bytes <= space.pool.capacity_bytes) return "";
+  return fmt::format("the pool {} has no room for {}: of its {}, jobs have {} and kept buffers {}",
+                     space.pool.name, format_size(space.bytes), format_size(space.pool.capacity_bytes),
+                     format_size(running_bytes), format_size(kept_bytes));
+}
+
+void set_aside(const Site& site, const Space& space, const Slot& slot) {
+  if (!why_no_room(site, space, slot.name).empty()) collect(site, Doubt::kEveryJob);
+  if (const std::string reason = why_no_room(site, space, slot.name); !reason.empty())
+    throw Failure(reason + "\nSubmit the job again with a smaller --bb-size, or with --exclude=" + slot.node +
+                  ".");
+  ensure_roots_directory(space.pool.path);
+  ensure_roots_directory(parent_path(slot.mount_parent));
+
+  // The records come first, so that the epilog finds whatever part of the rest there is.
+  slot.write(run_directory(slot.job));
+  ensure_roots_directory(slot.directory);
+  slot.write(slot.directory);
+  const std::string request = variable(std::string("SPANK_") + kRequestVariable).value_or("");
+  make_users_file(slot.request_path(), request + "\n" + variable("SLURM_JOB_WORK_DIR").value_or("/"), slot);
+  make_users_file(slot.pool_path(), "", slot);
+  for (const std::string& path : {slot.notes_path(), slot.runtime_path(), slot.mount_parent})
+    make_users_directory(path, slot);
+}
+
+void refuse(uint64_t job, const std::string& why) {
+  write_file(
+      run_directory(job) + "/refusal",
+      fmt::format("there is no buffer on {}: {}", variable("SLURMD_NODENAME").value_or("this node"), why),
+      0644);
+}
+
+bool has_file(uint64_t job, const char* name) {
+  return access((run_directory(job) + name).c_str(), F_OK) == 0;
+}
+
+}  // namespace
+
+// Fails, and so drains the node, only for what no user can cause.
+int run_prolog(uint64_t job, uint64_t node_index, uint64_t node_count) {
+  umask(022);
+  const Site site = load_site();
+  ensure_roots_directory(kRunRoot);
+  const Descriptor lock = lock_node();
+  end_job(job);  // An earlier run of it, if that never had its epilog.
+  collect(site, Doubt::kAfterRestart);
+  ensure_roots_directory(run_directory(job));
+  try {
+    const Space space = decode_space(site, variable(std::string("SPANK_") + kSpaceVariable).value_or(""));
+    Slot slot = describe(site, space, job);
+    slot.node_index = node_index;
+    slot.node_count = node_count;
+    set_aside(site, space, slot);
+  } catch (const Failure& failure) {
+    refuse(job, failure.what());
+  }
+  return 0;
+}
+
+int launch_buffer(uint64_t job) {
+  if (has_file(job, "/refusal")) return 0;
+  const Descriptor lock = lock_file(run_directory(job) + "/lock");
+  if (has_file(job, "/launched")) return 0;
+  const Slot slot = Slot::of_job(job);
+  const std::string cgroup = make_buffer_cgroup(job);
+  write_file(run_directory(job) + "/launched", cgroup, 0644);
+  const Outcome outcome =
+      run_as_user(slot, "start", kStartDeadlineSeconds, {}, [&] { leave_step(job, cgroup); });
+  if (outcome.status == 0) return 0;
+  // For the user's eyes alone, since the user's process wrote it.
+  make_users_file(run_directory(job) + "/refusal",
+                  outcome.late ? "the buffer took too long to start" : outcome.output, slot);
+  throw Failure(fmt::format("the buffer {} did not start; the job's output says why", slot.name));
+}
+
+int run_epilog(uint64_t job) {
+  umask(022);
+  if (has_file(job, "/launched")) {
+    const Slot slot = Slot::read(run_directory(job));
+    if (run_as_user(slot, "finish", slot.drain_seconds).late)
+      tell_user(fmt::format("{} was not drained within {}", slot.name, format_duration(slot.drain_seconds)));
+  }
+  if (access(kRunRoot, F_OK) != 0 && access(kSitePath, F_OK) != 0) return 0;
+  ensure_roots_directory(kRunRoot);
+  const Descriptor lock = lock_node();
+  end_job(job);
+  collect(load_site(), Doubt::kAfterRestart);
+  return 0;
+}
+
+}  // namespace headpond::services

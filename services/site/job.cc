@@ -1,0 +1,111 @@
+// The start of a job's buffer, and the way of each task into it.
+#include <fmt/core.h>
+
+#include <cstdlib>
+
+#include "fs/bridge.h"
+#include "services/base/failure.h"
+#include "services/base/system.h"
+#include "services/base/text.h"
+#include "services/command/environment.h"
+#include "services/site/notes.h"
+#include "services/site/process.h"
+#include "services/site/verbs.h"
+
+namespace headpond::services {
+namespace {
+
+Letters letters_of(const Slot& slot) {
+  const std::string job = std::to_string(slot.job);
+  return {{'j', job},
+          {'A', variable("SLURM_ARRAY_JOB_ID").value_or(job)},
+          {'a', variable("SLURM_ARRAY_TASK_ID").value_or("0")},
+          {'N', slot.node},
+          {'n', std::to_string(slot.node_index)},
+          {'u', slot.user}};
+}
+
+// Here and not in the prolog, which knows no array index and cannot write to the job's output.
+void stage_in(const Slot& slot, const JobRequest& request, Control& control, const Notes& notes) {
+  const std::string directory = working_directory_of(slot);
+  // Slurm runs the job in /tmp then, where relative paths would mean something else.
+  const bool has_paths = !request.stage_in.empty() || !request.stage_out.empty();
+  if (chdir(directory.c_str()) != 0 && has_paths)
+    fail_with_errno("cannot enter the job's working directory " + shell_quote(directory));
+  const Letters letters = letters_of(slot);
+  const std::vector<Route> plan = routes_out(request.stage_out, slot.mount_path(), letters);
+  const Reply reply = insist(control, {.verb = Verb::kPrepare,
+                                       .stage_in = routes_in(request.stage_in, slot.mount_path(), letters),
+                                       .lasting = true});
+  if (reply.exit_status != 0) throw Failure(reply.message);
+  if (!reply.status.record.fuse) {
+    const std::string lack = slot.node + " does not let users mount with FUSE";
+    if (!request.preload) throw Failure(lack + ", so --bb-no-preload leaves no way into the buffer");
+    tell_user(lack + "\nOnly programs under the preload can use the buffer.");
+  }
+  notes.write_routes(note::kPlan, plan);
+}
+
+// The first task on the node stages in, and the others wait for it.
+void prepare(const Slot& slot, const JobRequest& request, Control& control) {
+  const Notes notes(slot);
+  const Descriptor lock = notes.lock();
+  std::optional<std::string> refusal = notes.read(note::kRefusal);
+  try {
+    if (!refusal && !notes.read(note::kPlan)) stage_in(slot, request, control, notes);
+  } catch (const Failure& failure) {
+    refusal =
+        fmt::format("{}\nStage-in failed on {}, so the job cannot run. Mend the cause, and submit it again.",
+                    failure.what(), slot.node);
+    notes.write(note::kRefusal, *refusal);
+  }
+  if (refusal) throw Failure(*refusal, kExitStaging);
+}
+
+int enter(const Slot& slot, bool is_script, const std::string& preloads) {
+  const Notes notes(slot);
+  if (notes.read(note::kOwed)) return 0;  // The buffer has been drained and stopped.
+  const JobRequest request = request_of(slot);
+  Control control(home_of(slot));
+  prepare(slot, request, control);
+  if (is_script) notes.write(note::kScript);
+  if (is_script && slot.node_count > 1 && !request.stage_in.empty()) {
+    if (run_on_every_node(slot, {"ready"}).status != 0) return kExitStaging;
+  }
+  if (!control.home().read_record()) return 0;  // By the job's own `headpond stop`.
+
+  setenv("LD_PRELOAD", preloads.c_str(), 1);
+  Variables variables = variables_for(control.home(), insist(control, {}).status.record);
+  if (!request.preload) variables.erase("LD_PRELOAD");
+  if (request.datawarp) variables["DW_JOB_PRIVATE"] = variables[fs::kDirectoryVariable];
+  for (const auto& [name, value] : variables) print_variable(name, value);
+  return 0;
+}
+
+}  // namespace
+
+int start_job_buffer(const Slot& slot) {
+  setenv("HEADPOND_RUNTIME_DIR", slot.runtime_path().c_str(), 1);
+  try {
+    start_daemon(slot, slot.name, slot.mount_path());
+    return 0;
+  } catch (const Failure& failure) {
+    // Its advice names options that a job does not have.
+    const std::string message = failure.what();
+    fmt::print(
+        "the buffer cannot start on {}: {}\nAsk for a smaller --bb-size or, for one in DRAM, for more --mem.",
+        slot.node, message.substr(0, message.find('\n')));
+    return failure.exit_status();
+  }
+}
+
+int enter_job_buffer(uint64_t job, bool is_script, const std::string& preloads) {
+  try {
+    return enter(Slot::of_job(job), is_script, preloads);
+  } catch (const Failure& failure) {
+    if (variable("SLURM_LOCALID").value_or("0") == "0") throw;
+    return failure.exit_status();  // One task on each node says why.
+  }
+}
+
+}  // namespace headpond::services

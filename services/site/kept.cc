@@ -1,0 +1,189 @@
+#include "services/site/kept.h"
+
+#include <fmt/chrono.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "services/base/failure.h"
+#include "services/base/system.h"
+#include "services/base/text.h"
+#include "services/site/cgroup.h"
+#include "services/site/process.h"
+#include "services/site/verbs.h"
+
+namespace headpond::services {
+namespace {
+
+constexpr uint64_t kSettleDeadlineSeconds = 20;
+
+uint64_t now() { return std::time(nullptr); }
+
+// Root does not go into the user's directories: the user's own process has emptied them.
+void remove_entries(const std::string& directory) {
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator(directory, error))
+    std::remove(entry.path().c_str());
+  if (rmdir(directory.c_str()) != 0 && errno != ENOENT)
+    tell_user(fmt::format("cannot remove {}: {}", shell_quote(directory), error_text(errno)));
+}
+
+void remove_slot(const Slot& slot) {
+  unlink(slot.pool_path().c_str());
+  if (rmdir(slot.notes_path().c_str()) != 0 && errno != ENOENT)
+    run_as_user(slot, "settle", kSettleDeadlineSeconds);
+  remove_entries(slot.directory);
+}
+
+// Removes the slot or marks it as kept, and removes its mount.
+void end_slot(Slot slot) {
+  const bool is_owed = run_as_user(slot, "settle", kSettleDeadlineSeconds).status != 0 && !slot.is_given_up();
+  umount2(slot.mount_path().c_str(), MNT_DETACH | UMOUNT_NOFOLLOW);
+  std::remove(slot.mount_path().c_str());
+  rmdir(slot.mount_parent.c_str());
+  if (!is_owed) return remove_slot(slot);
+  slot.kept_until = now() + slot.retention_seconds;
+  slot.write(slot.directory);
+  tell_user(fmt::format("the buffer {} of {} was not staged out, and is kept for {}", slot.name, slot.user,
+                        format_duration(slot.retention_seconds)));
+}
+
+bool is_current(const Slot& slot) {
+  return access((run_directory(slot.job) + "/record").c_str(), F_OK) == 0 &&
+         Slot::read(run_directory(slot.job)).name == slot.name;
+}
+
+// False if Slurm cannot be asked.
+bool has_ended(const Slot& slot) {
+  const Outcome outcome =
+      ask_slurm(slot.slurm_bin, {"squeue", "--all", "--noheader", "--format=%A", "--nodelist=" + slot.node});
+  return outcome.status == 0 &&
+         std::ranges::count(split(outcome.output, " \n"), std::to_string(slot.job)) == 0;
+}
+
+std::vector<Slot> kept_slots() {
+  std::vector<Slot> slots = Slot::all(load_site());
+  std::erase_if(slots, [](const Slot& slot) {
+    return slot.kept_until == 0 || slot.is_given_up() || (geteuid() != 0 && geteuid() != slot.uid);
+  });
+  return slots;
+}
+
+Slot find_kept(const std::string& name) {
+  for (const Slot& slot : kept_slots()) {
+    if (slot.name == name) return slot;
+  }
+  throw Failure(
+      fmt::format("no buffer named {} is kept {}on this node\nTo see those that are: headpond kept list",
+                  shell_quote(name), geteuid() == 0 ? "" : "for you "));
+}
+
+}  // namespace
+
+Descriptor lock_node() {
+  if (mkdir(kRunRoot, 0755) == 0) chmod(kRunRoot, 0755);
+  return lock_file(std::string(kRunRoot) + "/lock");
+}
+
+void end_job(uint64_t job) {
+  const std::string directory = run_directory(job);
+  if (const std::string cgroup = read_file(directory + "/launched").value_or(""); !cgroup.empty())
+    remove_buffer_cgroup(cgroup);
+  if (access((directory + "/record").c_str(), F_OK) == 0) end_slot(Slot::read(directory));
+  remove_entries(directory);
+}
+
+void collect(const Site& site, Doubt doubt) {
+  for (const Slot& slot : Slot::all(site)) {
+    if (slot.kept_until != 0) {
+      const bool is_late = slot.kept_until <= now();
+      if (is_late) tell_user(fmt::format("the kept buffer {} of {} has expired", slot.name, slot.user));
+      if (is_late || slot.is_given_up()) remove_slot(slot);
+    } else if (!is_current(slot)) {
+      end_slot(slot);  // The node has been rebooted.
+    } else {
+      const std::optional<ProcessEntry> slurmd = read_process(static_cast<pid_t>(slot.slurmd_pid));
+      const bool doubted = doubt == Doubt::kEveryJob || !slurmd || slurmd->name != "slurmd";
+      if (doubted && has_ended(slot)) end_job(slot.job);
+    }
+  }
+}
+
+int list_kept(Format format) {
+  const std::vector<Slot> slots = kept_slots();
+  nlohmann::json list = nlohmann::json::array();
+  constexpr const char* kRow = "{:<16} {:<12} {:<10} {:>10}  {:<16}  {}\n";
+  if (format == Format::kText && !slots.empty())
+    fmt::print(kRow, "NAME", "USER", "MEDIUM", "SIZE", "KEPT UNTIL", "POOL");
+  for (const Slot& slot : slots) {
+    list.push_back({{"name", slot.name},
+                    {"job", slot.job},
+                    {"user", slot.user},
+                    {"medium", slot.pool},
+                    {"size_bytes", slot.size_bytes},
+                    {"kept_until", slot.kept_until},
+                    {"pool", slot.pool_path()}});
+    if (format == Format::kJson) continue;
+    const std::string until = fmt::format("{:%F %R}", fmt::localtime(static_cast<time_t>(slot.kept_until)));
+    fmt::print(kRow, slot.name, slot.user, slot.pool, format_size(slot.size_bytes), until, slot.pool_path());
+  }
+  if (format == Format::kJson)
+    fmt::print("{}\n", list.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
+  return 0;
+}
+
+int retry_kept(const std::string& name, const std::vector<std::string>& stage_out) {
+  const Slot slot = find_kept(name);
+  if (geteuid() != 0) return retry_drain(slot, stage_out);
+  Outcome outcome = run_as_user(slot, "retry", kNoDeadline, stage_out);
+  // The user's file names must not drive root's terminal.
+  std::ranges::replace_if(
+      outcome.output, [](unsigned char c) { return std::iscntrl(c) != 0 && c != '\n'; }, '?');
+  fmt::print(stderr, "{}", outcome.output);
+  collect_kept();
+  return outcome.status;
+}
+
+int purge_kept(const std::string& name) {
+  if (geteuid() != 0) {
+    find_kept(name).give_up();
+    return 0;
+  }
+  const Descriptor lock = lock_node();
+  remove_slot(find_kept(name));
+  collect(load_site(), Doubt::kAfterRestart);
+  return 0;
+}
+
+int collect_kept() {
+  if (geteuid() != 0)
+    throw Failure("only root can collect\nTo give up a buffer of yours: headpond kept purge NAME");
+  const Descriptor lock = lock_node();
+  collect(load_site(), Doubt::kEveryJob);
+  return 0;
+}
+
+int check_site(const std::string& path) {
+  const Site site = load_site(path.empty() ? kSitePath : path);
+  fmt::print("# Buffers appear in {}. The epilog drains for up to {}{}, and failures are kept for {}.\n",
+             site.mount_root, format_duration(site.drain_seconds),
+             site.drain_bytes_per_second != 0 ? " at " + format_size(site.drain_bytes_per_second) + "/s" : "",
+             format_duration(site.retention_seconds));
+  std::string resources;
+  std::string lines;
+  for (const SitePool& pool : site.pools) {
+    fmt::print("# {}{}: {} in {}, at most {} for a job\n", pool.name,
+               pool.name == site.default_pool ? " (the default)" : "", pool.dram ? "memory" : "storage",
+               pool.path, format_size(pool.max_bytes));
+    resources +=
+        fmt::format("{}bb:{}:{}M", resources.empty() ? "" : ",", pool.name, pool.capacity_bytes >> 20);
+    lines += fmt::format("Name=bb Type={} Count={}M Flags=CountOnly\n", pool.name, pool.capacity_bytes >> 20);
+  }
+  fmt::print("\n# slurm.conf, on the NodeName line\nGres={}\n\n# gres.conf\n{}", resources, lines);
+  return 0;
+}
+
+}  // namespace headpond::services

@@ -1,0 +1,73 @@
+#include "services/site/notes.h"
+
+#include <sys/stat.h>
+
+#include "services/base/failure.h"
+#include "services/base/system.h"
+#include "services/base/text.h"
+#include "services/command/commands.h"
+
+namespace headpond::services {
+namespace {
+
+constexpr int kMaxAttempts = 5;
+
+// The encoded request, and on the lines after it the job's working directory.
+std::pair<std::string, std::string> read_request_file(const Slot& slot) {
+  const std::optional<std::string> text = read_file(slot.request_path());
+  if (!text) fail_with_errno("cannot read " + shell_quote(slot.request_path()));
+  const size_t end = text->find('\n');
+  return {text->substr(0, end), text->substr(end + 1)};
+}
+
+}  // namespace
+
+std::optional<std::string> Notes::read(const char* name) const {
+  const std::string path = directory_ + "/" + name;
+  std::optional<std::string> text = read_file(path);
+  // To take a plan that cannot be read for no plan would lose the data.
+  if (!text && errno != ENOENT) fail_with_errno("cannot read " + shell_quote(path));
+  return text;
+}
+
+void Notes::write(const char* name, std::string_view text) const {
+  write_file(directory_ + "/" + name, text, 0600);
+}
+
+std::optional<std::vector<Route>> Notes::read_routes(const char* name) const {
+  const std::optional<std::string> bytes = read(name);
+  if (!bytes) return std::nullopt;
+  return decode<Request>(*bytes).stage_out;
+}
+
+void Notes::write_routes(const char* name, const std::vector<Route>& routes) const {
+  write(name, encode(Request{.stage_out = routes}));
+}
+
+JobRequest request_of(const Slot& slot) { return decode_request(read_request_file(slot).first); }
+
+std::string working_directory_of(const Slot& slot) { return read_request_file(slot).second; }
+
+Home home_of(const Slot& slot) { return Home(canonical_path(slot.runtime_path()) + "/" + slot.name); }
+
+void start_daemon(const Slot& slot, const std::string& name, const std::string& mount) {
+  GivenSettings given;
+  const auto give = [&](const char* setting, const std::string& value) {
+    given[setting] = {{value}, setting};
+  };
+  give("pool", slot.pool_path());
+  give("size", std::to_string(slot.size_bytes));
+  mount.empty() ? give("no-fuse", "true") : give("mount", mount);
+  umask(request_of(slot).umask & (S_IRWXG | S_IRWXO));
+  start_buffer(name, interpret(given), Format::kText);
+}
+
+Reply insist(Control& control, const Request& request) {
+  for (int attempt = 0; attempt < kMaxAttempts && control.home().read_record(); ++attempt) {
+    if (std::optional<Reply> reply = control.ask(request)) return *reply;
+    if (const Descriptor gate = control.home().lock_gate(false)) control.revive_if_dead();
+  }
+  throw Failure("the buffer has been stopped, or its daemon keeps dying", kExitStaging);
+}
+
+}  // namespace headpond::services

@@ -1,0 +1,78 @@
+// A slot is what root sets aside for one job's buffer on one node. Root writes its record, and reads nothing
+// else. Every directory that root looks in is root's own, so the user can replace none of the entries.
+//
+//   POOL_PATH/job-812/        Lasts as long as the pool, also while it is kept, and on a disk across reboots.
+//     record
+//     request, pool, notes/   The user's.
+//   /run/headpond/812/        Lasts as long as the job.
+//     record or refusal
+//     launched                Names the buffer's cgroup.
+//     runtime/                The user's: the buffer's runtime directory.
+//   MOUNT_ROOT/job-812/       The user's, with the mount point in it.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "services/base/descriptor.h"
+#include "services/site/site_file.h"
+
+namespace headpond::services {
+
+inline constexpr const char* kRunRoot = "/run/headpond";
+
+struct Slot {
+  std::string name;
+  std::string directory;
+  std::string mount_parent;
+  std::string pool;
+  uint64_t size_bytes = 0;
+  uint64_t kept_until = 0;  // In seconds since 1970, or 0 while the job has it.
+
+  uint64_t job = 0;
+  uint64_t uid = 0;
+  uint64_t gid = 0;
+  std::string user;
+  std::string node;
+  uint64_t node_index = 0;
+  uint64_t node_count = 0;
+  uint64_t slurmd_pid = 0;  // Which would run the epilog.
+
+  // The site's settings when the job began.
+  std::string slurm_bin;
+  uint64_t drain_bytes_per_second = 0;
+  uint64_t drain_seconds = 0;
+  uint64_t retention_seconds = 0;
+
+  static Slot read(const std::string& directory);
+  static Slot of_job(uint64_t job);  // Throws the prolog's refusal, if there was one.
+  static std::vector<Slot> all(const Site& site);
+  void write(const std::string& in_directory) const;
+
+  std::string pool_path() const { return directory + "/pool"; }
+  std::string request_path() const { return directory + "/request"; }
+  std::string notes_path() const { return directory + "/notes"; }
+  std::string runtime_path() const;
+  std::string mount_path() const { return mount_parent + "/buffer"; }
+
+  // The user gives a kept pool up by emptying it.
+  bool is_given_up() const;
+  void give_up() const;
+};
+
+std::string run_directory(uint64_t job);
+
+// Whether it is a directory that only root can change.
+bool is_roots_directory(const std::string& path);
+
+// Whole or not at all.
+void write_file(const std::string& path, std::string_view bytes, mode_t mode);
+
+// Waits for the lock. Other users cannot open the file, and so cannot hold it.
+Descriptor lock_file(const std::string& path);
+
+uint64_t parse_number(const std::string& text);
+
+}  // namespace headpond::services

@@ -1,0 +1,78 @@
+// Checks a job's options and directives before Slurm hears of the job.
+#include <fmt/core.h>
+#include <sys/stat.h>
+
+#include "services/base/failure.h"
+#include "services/base/system.h"
+#include "services/base/text.h"
+#include "services/site/datawarp.h"
+#include "services/site/process.h"
+#include "services/site/verbs.h"
+
+namespace headpond::services {
+namespace {
+
+constexpr size_t kMaxEncodedBytes = 100'000;  // The kernel takes 128 KiB in one variable.
+
+// Sources may not exist yet: an earlier job may be making them, and a manifest too.
+void check_staging(const JobRequest& request) {
+  const auto is_readable_now = [](const std::string& text) {
+    return !text.starts_with('@') || (text.find('%') == std::string::npos && access(&text[1], F_OK) == 0);
+  };
+  const std::string mount = "/$HEADPOND_DIR";
+  for (const std::string& text : request.stage_in) {
+    if (is_readable_now(text)) routes_in({text}, mount, {});
+  }
+  for (const std::string& text : request.stage_out) {
+    if (is_readable_now(text)) routes_out({text}, mount, {});
+  }
+}
+
+}  // namespace
+
+int submit_job(const Words& options) {
+  JobRequest request;
+  std::string script;
+  for (const std::string& option : options) {
+    const std::string name = option.substr(0, option.find('='));
+    const std::string value = option.substr(std::min(name.size() + 1, option.size()));
+    if (name == "bb-no-preload") {
+      request.preload = false;
+    } else if (value.empty() || value == "@") {
+      throw Failure("--" + name + " needs a value", kExitUsage);
+    } else if (name == "bb-size") {
+      request.size = value;
+    } else if (name == "bb-medium") {
+      request.pool = value;
+    } else if (name == "bb-stage-in") {
+      request.stage_in.push_back(value);
+    } else if (name == "bb-stage-out") {
+      request.stage_out.push_back(value);
+    } else if (name == "script") {
+      script = value;
+    } else {
+      throw Failure("the SPANK plugin is of another version than this command\nInstall the two together.");
+    }
+  }
+  const Site site = load_site();
+  if (!script.empty()) {
+    const std::optional<std::string> text = read_file(script);
+    if (!text) fail_with_errno("cannot read " + shell_quote(script));
+    add_directives(*text, script, site, request);
+    if (!request.datawarp && options.size() == 1) return 0;  // They were below the first command.
+  }
+  const Space space = choose_space(site, request.pool, request.size);
+  check_staging(request);
+  request.umask = umask(0);
+
+  const std::string encoded = encode_request(request);
+  if (encoded.size() > kMaxEncodedBytes)
+    throw Failure("there are too many paths to stage\nList them in a manifest, and give it as @FILE.",
+                  kExitUsage);
+  print_variable(kSpaceVariable, encode_space(space));
+  print_variable(kRequestVariable, encoded);
+  if (request.datawarp) print_variable("HEADPOND_DATAWARP", "1");
+  return 0;
+}
+
+}  // namespace headpond::services

@@ -1,0 +1,105 @@
+// The batch step's task. Slurm takes the job's state from its status, so here a failed drain can fail the
+// job.
+#include <fmt/core.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <map>
+
+#include "services/base/failure.h"
+#include "services/base/system.h"
+#include "services/base/text.h"
+#include "services/command/environment.h"
+#include "services/site/process.h"
+#include "services/site/verbs.h"
+
+namespace headpond::services {
+namespace {
+
+constexpr size_t kMaxAbsentRoutes = 1000;
+
+struct Ending {
+  int status = 0;
+  bool was_terminated = false;
+};
+
+// The plugin has blocked every signal. `scancel --batch` and --signal=B: reach this process alone.
+Ending forward_signals_to(pid_t script) {
+  sigset_t all;
+  sigfillset(&all);
+  Ending ending;
+  while (waitpid(script, &ending.status, WNOHANG) == 0) {
+    const int number = sigwaitinfo(&all, nullptr);
+    if (number > 0 && number != SIGCHLD) kill(script, number);
+    ending.was_terminated = ending.was_terminated || number == SIGTERM;
+  }
+  return ending;
+}
+
+// A source may be absent on some nodes, as when only rank 0 writes. Absent on all, it is a mistake.
+bool drain_every_node(const Slot& slot) {
+  const Outcome drained = run_on_every_node(slot, {"drain", std::to_string(slot.job)});
+  std::map<std::string, uint64_t> absences;
+  Words keep = {"keep", std::to_string(slot.job)};
+  for (const std::string& line : split(drained.output, "\n")) {
+    if (line.starts_with("absent ") && ++absences[line] == slot.node_count && keep.size() < kMaxAbsentRoutes)
+      keep.push_back(line.substr(line.find(' ') + 1));
+  }
+  if (keep.size() == 2) return drained.status == 0;
+  run_on_every_node(slot, keep);
+  return false;
+}
+
+[[noreturn]] void die_of(int number) {
+  const rlimit no_core{0, 0};
+  setrlimit(RLIMIT_CORE, &no_core);
+  std::signal(number, SIG_DFL);
+  sigset_t one;
+  sigemptyset(&one);
+  sigaddset(&one, number);
+  sigprocmask(SIG_UNBLOCK, &one, nullptr);
+  raise(number);
+  _exit(128 + number);
+}
+
+}  // namespace
+
+Outcome run_on_every_node(const Slot& slot, const Words& words) {
+  const std::string count = std::to_string(slot.node_count);
+  Words command = {slot.slurm_bin + "/srun",
+                   "--job-name=headpond",
+                   "--nodes=" + count,
+                   "--ntasks=" + count,
+                   "--ntasks-per-node=1",
+                   "--overlap",
+                   "--mem=0",
+                   "--gres=none",
+                   "--mpi=none",
+                   "--kill-on-bad-exit=0",
+                   "--wait=0",
+                   "--quiet",
+                   "--chdir=/"};
+  if (slot.node_count == 1) command.clear();
+  command.insert(command.end(), {own_executable(), "slurm"});
+  command.insert(command.end(), words.begin(), words.end());
+  // The job's other variables would shape the step as one of the job's own.
+  Words environment = {"SLURM_JOB_ID=" + std::to_string(slot.job), "PATH=/usr/local/bin:/usr/bin:/bin"};
+  for (const std::string name :
+       {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_ARRAY_JOB_ID", "SLURM_ARRAY_TASK_ID"}) {
+    if (const std::optional<std::string> value = variable(name))
+      environment.push_back(fmt::format("{}={}", name, *value));
+  }
+  return run_program(command, environment, kNoDeadline);
+}
+
+int wait_for_script(const Slot& slot, pid_t script) {
+  const auto [status, was_terminated] = forward_signals_to(script);
+  // Slurm is ending the job, and will start no more steps. The epilog drains.
+  if (was_terminated && WIFSIGNALED(status)) die_of(WTERMSIG(status));
+  const bool drained = drain_every_node(slot);
+  if (WIFSIGNALED(status)) die_of(WTERMSIG(status));
+  return WEXITSTATUS(status) == 0 && !drained ? kExitStaging : WEXITSTATUS(status);
+}
+
+}  // namespace headpond::services
