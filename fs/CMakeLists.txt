@@ -5,7 +5,7 @@ pkg_check_modules(XXHASH REQUIRED libxxhash)
 set(volume_sources
     allocator.cc attributes.cc backing.cc description.cc entry.cc extents.cc file_lock.cc holder.cc index.cc
     inode.cc listing.cc lock.cc mapping.cc media.cc names.cc open.cc path_of.cc range_lock.cc read.cc rename.cc
-    resize.cc segment.cc session.cc transaction.cc volume.cc walk.cc write.cc xattr.cc)
+    resize.cc segment.cc session.cc transaction.cc version.cc volume.cc walk.cc write.cc xattr.cc)
 set(keeper_sources
     check.cc create_state.cc pool.cc pool_file.cc rebuild.cc salvage.cc survey.cc survey_inodes.cc)
 
@@ -29,5 +29,5 @@ if(HEADPOND_TESTS)
 endif()
 headpond_test(fs_test
               SOURCES check_test.cc file_lock_test.cc file_test.cc names_test.cc pool_test.cc
-                      power_cut_test.cc race_test.cc thread_death_test.cc
+                      power_cut_test.cc race_test.cc thread_death_test.cc version_test.cc
               LIBRARIES headpond_fs_testing GTest::gmock)

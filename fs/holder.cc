@@ -46,23 +46,6 @@ class Probe {
   std::optional<os::File> file_;
 };
 
-// No list ties a holder to its descriptions, which would cost every open a lock. They are found by their
-// slabs.
-template <typename Visit>
-void for_each_description(const Volume& volume, Visit visit) {
-  const uint32_t count = volume.layout().segment_count;
-  for (uint32_t index = count; index < 2 * count; ++index) {
-    const Segment& segment = volume.segment(index);
-    const uint32_t end = segment.frontier.get() * kBlocksPerChunk;
-    for (uint32_t block = segment.first_chunk * kBlocksPerChunk; block < end; ++block) {
-      if (volume.block_class(block).get() != Class::kDescription) continue;
-      for (uint64_t line = 0; line < kBlockBytes / sizeof(OpenFile); ++line) {
-        visit(volume.at<OpenFile>(Offset{block * kBlockBytes}, line));
-      }
-    }
-  }
-}
-
 Holder claim_word(const Volume& volume, uint64_t serial) {
   for (uint32_t index = 1; index <= kMaxHolders; ++index) {
     Shared<uint64_t>& word = word_of(volume, Holder{index});

@@ -43,6 +43,23 @@ Reference* find_reference(const Volume& volume, OpenFile& record, Visit visit) {
   }
 }
 
+// No list ties a holder to its descriptions, which would cost every open a lock. They are found by their
+// slabs.
+template <typename Visit>
+void for_each_description(const Volume& volume, Visit visit) {
+  const uint32_t count = volume.layout().segment_count;
+  for (uint32_t index = count; index < 2 * count; ++index) {
+    const Segment& segment = volume.segment(index);
+    const uint32_t end = segment.frontier.get() * kBlocksPerChunk;
+    for (uint32_t block = segment.first_chunk * kBlocksPerChunk; block < end; ++block) {
+      if (volume.block_class(block).get() != Class::kDescription) continue;
+      for (uint64_t line = 0; line < kBlockBytes / sizeof(OpenFile); ++line) {
+        visit(volume.at<OpenFile>(Offset{block * kBlockBytes}, line));
+      }
+    }
+  }
+}
+
 // Drops the references, pins and record locks that holders for whom `ended` is true have through a record.
 void drop_ended_references(Session& session, OpenFile& record, Callback<bool(Holder)> ended);
 
