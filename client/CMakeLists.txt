@@ -17,5 +17,9 @@ else()
   add_library(headpond_preload SHARED unsupported.cc)
 endif()
 
+target_sources(headpond_preload PRIVATE staging_api.cc)
+configure_file(headpond.h ${PROJECT_BINARY_DIR}/include/headpond.h COPYONLY)
+install(FILES headpond.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+
 set_target_properties(headpond_preload PROPERTIES OUTPUT_NAME headpond)
 install(TARGETS headpond_preload LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})

@@ -14,16 +14,19 @@ add_library(headpond_services STATIC
   buffer/home.cc
   buffer/mount_point.cc
   buffer/protocol.cc
+  buffer/routes.cc
   command/child.cc
   command/commands.cc
   command/control.cc
   command/doctor.cc
   command/environment.cc
   command/launcher.cc
+  command/manifest.cc
+  command/progress_bar.cc
   command/report.cc
-  command/routes.cc
   command/settings.cc
   command/settings_file.cc
+  command/stage.cc
   command/start.cc
   daemon/buffer.cc
   daemon/daemon.cc
@@ -31,6 +34,8 @@ add_library(headpond_services STATIC
   daemon/keeper.cc
   daemon/log.cc
   daemon/stager.cc
+  daemon/staging_calls.cc
+  daemon/transfer.cc
   fuse/attributes.cc
   fuse/call.cc
   fuse/files.cc
@@ -40,14 +45,24 @@ add_library(headpond_services STATIC
   fuse/names.cc
   fuse/open_file.cc
   fuse/recent_lookups.cc
+  staging/contents.cc
   staging/context.cc
   staging/copiers.cc
+  staging/copy_routes.cc
+  staging/draft.cc
   staging/file_copy.cc
+  staging/filter.cc
   staging/hard_links.cc
   staging/host_store.cc
   staging/item.cc
-  staging/transfer.cc
-  staging/volume_store.cc)
+  staging/ledger.cc
+  staging/peers.cc
+  staging/scan.cc
+  staging/tally.cc
+  staging/throttle.cc
+  staging/unchanged.cc
+  staging/volume_store.cc
+  staging/watch.cc)
 file(RELATIVE_PATH library_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 target_compile_definitions(headpond_services PRIVATE FUSE_USE_VERSION=35)
 set_property(SOURCE command/environment.cc PROPERTY COMPILE_DEFINITIONS HEADPOND_LIBRARY_FROM_BIN="${library_from_bin}")
@@ -66,7 +81,7 @@ set_property(SOURCE buffer/protocol.cc command/main.cc command/report.cc command
 
 headpond_test(services_test
   SOURCES base/text_test.cc buffer/capacity_test.cc buffer/protocol_test.cc command/settings_test.cc
-    staging/transfer_test.cc
+    command/manifest_test.cc staging/copy_routes_test.cc
   LIBRARIES headpond_services)
 
 add_subdirectory(site)

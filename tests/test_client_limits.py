@@ -76,9 +76,11 @@ def shell(headpond):
     return run
 
 
-def test_library_exports_nothing_and_needs_only_libc():
+def test_library_exports_only_its_calls_and_needs_only_libc():
     library = support.built("lib/libheadpond.so")
-    assert support.execute("nm", "--dynamic", "--defined-only", library).stdout == ""
+    exported = support.execute("nm", "--dynamic", "--defined-only", library).stdout.split()[2::3]
+    header = (support.ROOT / "client/headpond.h").read_text()
+    assert [name for name in exported if f" {name}(" not in header] == []
     imported = support.execute("nm", "--dynamic", "--undefined-only", library).stdout
     assert not [
         name for name in ("malloc", "calloc", "pthread_create", "GLIBCXX", "GCC_") if name in imported

@@ -54,7 +54,8 @@ def test_round_trip_keeps_all_that_cp_keeps_and_can_be_repeated(buffer, tmp_path
         buffer.stage("in", tmp_path / "source", "deep/er")
         totals = json.loads(buffer.stage("out", "deep/er", tmp_path / "new/copy", "--json").stdout)
         assert describe_tree(tmp_path / "new/copy") == expected
-    assert (totals["files"] + totals["directories"], totals["failed"]) == (len(expected), 0)
+    assert totals["files"] + totals["skipped"] + totals["directories"] == len(expected)
+    assert (totals["bytes"], totals["failed"]) == (0, 0)
 
 
 def test_holes_stay_holes(buffer, tmp_path):

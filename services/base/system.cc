@@ -15,8 +15,6 @@
 namespace headpond::services {
 namespace {
 
-constexpr size_t kMaxFileBytes = 16 << 20;
-
 // The kernel writes white space and backslashes as \ooo.
 std::string unescape_mount_field(const std::string& field) {
   std::string text;
@@ -33,12 +31,12 @@ std::string unescape_mount_field(const std::string& field) {
 
 }  // namespace
 
-std::optional<std::string> read_file(const std::string& path) {
+std::optional<std::string> read_file(const std::string& path, size_t max_bytes) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file) return std::nullopt;
   std::string text;
   char piece[8192];
-  while (text.size() <= kMaxFileBytes) {
+  while (text.size() <= max_bytes) {
     const ssize_t count = uninterrupted([&] { return read(file.get(), piece, sizeof piece); });
     if (count < 0) return std::nullopt;
     if (count == 0) return text;
@@ -101,6 +99,18 @@ std::optional<ProcessEntry> read_process(pid_t pid) {
   if (fields.size() < 20) return std::nullopt;
   return ProcessEntry{pid, std::stoi(fields[1]), fields[0][0],
                       line.substr(name_start + 1, name_end - name_start - 1), fields[19]};
+}
+
+int64_t file_clock_ns() {
+  timespec now{};
+  clock_gettime(CLOCK_REALTIME_COARSE, &now);
+  return in_nanoseconds(now);
+}
+
+int64_t in_nanoseconds(timespec time) {
+  constexpr int64_t kSecond = 1'000'000'000;
+  constexpr int64_t kMaxSeconds = INT64_MAX / kSecond - 1;
+  return std::clamp<int64_t>(time.tv_sec, -kMaxSeconds, kMaxSeconds) * kSecond + time.tv_nsec;
 }
 
 unsigned processor_count() {

@@ -3,6 +3,8 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
+#include <ctime>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -10,8 +12,8 @@
 
 namespace headpond::services {
 
-// Nothing, with errno set, if it cannot be read or is longer than 16 MiB.
-std::optional<std::string> read_file(const std::string& path);
+// Nothing, with errno set, if it cannot be read or is longer than that.
+std::optional<std::string> read_file(const std::string& path, size_t max_bytes = 16 << 20);
 
 // Nothing if it is unset or empty.
 std::optional<std::string> variable(const std::string& name);
@@ -44,6 +46,10 @@ struct ProcessEntry {
   std::string start_time;
 };
 std::optional<ProcessEntry> read_process(pid_t pid);
+
+// Both count from 1970. The clock is the one that gives files their times, and moves in steps.
+int64_t file_clock_ns();
+int64_t in_nanoseconds(timespec time);
 
 // The processors that this process may run on.
 unsigned processor_count();

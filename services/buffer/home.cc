@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "fs/staging_bridge.h"
 #include "services/base/failure.h"
 #include "services/base/system.h"
 #include "services/base/text.h"
@@ -43,6 +44,16 @@ Descriptor open_lock_file(const std::string& path) {
   return file;
 }
 
+void replace_file(const std::string& path, const std::string& bytes) {
+  const std::string draft = path + ".new";
+  const Descriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
+  errno = file ? ENOSPC : errno;  // For a short write, which sets none.
+  if (!file || write(file.get(), bytes.data(), bytes.size()) != static_cast<ssize_t>(bytes.size()) ||
+      rename(draft.c_str(), path.c_str()) != 0) {
+    fail_with_errno("cannot write in " + shell_quote(parent_path(path)));
+  }
+}
+
 bool lock_whole(const Descriptor& file, int command, short type) {
   struct flock lock = {.l_type = type, .l_whence = SEEK_SET};
   return uninterrupted([&] { return fcntl(file.get(), command, &lock); }) == 0;
@@ -54,7 +65,8 @@ int with_address(const std::string& directory, const Call& call) {
   const Descriptor opened(open(directory.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
   if (!opened) return -1;
   sockaddr_un address{.sun_family = AF_UNIX};
-  fmt::format("/proc/self/fd/{}/socket", opened.get()).copy(address.sun_path, sizeof address.sun_path - 1);
+  fmt::format("/proc/self/fd/{}/{}", opened.get(), fs::kControlSocketName)
+      .copy(address.sun_path, sizeof address.sun_path - 1);
   return uninterrupted([&] { return call(reinterpret_cast<const sockaddr*>(&address), sizeof address); });
 }
 
@@ -104,20 +116,20 @@ std::vector<Home> Home::all() {
 std::string Home::name() const { return base_name(path_); }
 
 std::optional<Record> Home::read_record() const {
-  const std::optional<std::string> bytes = read_file(path_ + "/record");
+  const std::optional<std::string> bytes = read_file(path_ + "/record", kMaxMessageBytes);
   if (!bytes) return std::nullopt;
   return decode<Record>(*bytes);
 }
 
-void Home::write_record(const Record& record) const {
-  const std::string bytes = encode(record);
-  const std::string draft = path_ + "/record.new";
-  const Descriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
-  errno = file ? ENOSPC : errno;  // For a short write, which sets none.
-  if (!file || write(file.get(), bytes.data(), bytes.size()) != static_cast<ssize_t>(bytes.size()) ||
-      rename(draft.c_str(), (path_ + "/record").c_str()) != 0) {
-    fail_with_errno("cannot write in " + shell_quote(path_));
-  }
+void Home::write_record(const Record& record) const { replace_file(path_ + "/record", encode(record)); }
+
+SavedTransfers Home::read_transfers() const {
+  const std::optional<std::string> bytes = read_file(path_ + "/transfers", kMaxMessageBytes);
+  return bytes ? decode<SavedTransfers>(*bytes) : SavedTransfers();
+}
+
+void Home::write_transfers(const SavedTransfers& transfers) const {
+  replace_file(path_ + "/transfers", encode(transfers));
 }
 
 Descriptor Home::lock_gate(bool create) const {
@@ -178,7 +190,7 @@ void Home::wait_for_end_of(const Descriptor& service) { lock_whole(service, F_OF
 
 Descriptor Home::listen() const {
   Descriptor listener(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  unlink((path_ + "/socket").c_str());
+  unlink((path_ + "/" + fs::kControlSocketName).c_str());
   const auto bind_to = [&](const sockaddr* address, socklen_t size) {
     return bind(listener.get(), address, size);
   };

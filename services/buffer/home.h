@@ -33,6 +33,10 @@ class Home {
   std::optional<Record> read_record() const;
   void write_record(const Record& record) const;
 
+  // The daemon's background transfers, by id.
+  SavedTransfers read_transfers() const;
+  void write_transfers(const SavedTransfers& transfers) const;
+
   // The gate is held to start, join or leave a buffer. Waits for it. Without `create`, returns no descriptor
   // if the directory has gone.
   Descriptor lock_gate(bool create) const;

@@ -5,6 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "fs/staging_bridge.h"
 #include "services/base/descriptor.h"
 #include "services/base/failure.h"
 
@@ -15,26 +16,27 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Activity, reads, writes, bytes_read, bytes_wr
 
 namespace headpond::services {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Route, source, destination)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Record, pool, size_bytes, force_flush, mount, mount_mode, fuse,
-                                   ends_with_users, staged_in, changes_after_stage_in, stage_out,
-                                   failed_stage_out, failure)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Request, verb, stage_in, stage_out, prefault, lasting, discard)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TransferTotals, files, directories, bytes, failed)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TransferStatus, direction, route, totals)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Route, source, destination, into)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Record, pool, size_bytes, force_flush, mount, mount_mode, fuse, bandwidth,
+                                   job, started_ns, ends_with_users, staged_in, changes_after_stage_in,
+                                   stage_out, failed_stage_out, failure)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TransferOptions, verify, dry_run, watch, keep, bandwidth, include, exclude)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Order, stage_in, stage_out, options)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Request, verb, stage_in, stage_out, prefault, lasting, discard, options,
+                                   background, transfers, progress)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TransferTotals, files, skipped, directories, bytes, failed, done_bytes,
+                                   total_bytes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TransferStatus, id, state, direction, route, routes, totals, seconds,
+                                   error)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SavedTransfer, status, order, told)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BufferStatus, name, state, record, pid, medium, used_bytes, activity,
                                    transfers)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reply, exit_status, message, stopped, totals, status)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reply, exit_status, message, stopped, totals, status, transfers,
+                                   would_copy, is_progress)
 
 namespace {
 
 constexpr uint32_t kMark = 0x444e5048;  // "HPND".
-
-struct Header {
-  uint32_t mark;
-  uint32_t version;
-  uint32_t length;
-};
 
 bool receive_all(int socket, char* bytes, size_t size) {
   while (size > 0) {
@@ -74,13 +76,15 @@ Message decode(std::string_view bytes) {
 template std::string encode(const Record&);
 template std::string encode(const Request&);
 template std::string encode(const Reply&);
+template std::string encode(const SavedTransfers&);
+template SavedTransfers decode(std::string_view);
 template Record decode(std::string_view);
 template Request decode(std::string_view);
 template Reply decode(std::string_view);
 
 bool send_message(int socket, std::string_view bytes) {
   check_length(bytes.size());
-  const Header header{kMark, kProtocolVersion, static_cast<uint32_t>(bytes.size())};
+  const fs::MessageHeader header{kMark, kProtocolVersion, static_cast<uint32_t>(bytes.size())};
   const std::string whole = std::string(reinterpret_cast<const char*>(&header), sizeof header).append(bytes);
   for (std::string_view rest = whole; !rest.empty();) {
     const ssize_t count = uninterrupted([&] { return send(socket, rest.data(), rest.size(), MSG_NOSIGNAL); });
@@ -91,14 +95,22 @@ bool send_message(int socket, std::string_view bytes) {
 }
 
 std::optional<std::string> receive_message(int socket) {
-  Header header{};
+  bool is_staging_call = false;
+  return receive_message(socket, is_staging_call);
+}
+
+std::optional<std::string> receive_message(int socket, bool& is_staging_call) {
+  fs::MessageHeader header{};
   if (!receive_all(socket, reinterpret_cast<char*>(&header), sizeof header)) return std::nullopt;
-  if (header.mark != kMark) throw Failure("the peer does not speak Headpond's control protocol");
-  if (header.version != kProtocolVersion) {
+  is_staging_call = header.mark == fs::kStagingCallMark;
+  const uint32_t version = is_staging_call ? fs::kStagingCallVersion : kProtocolVersion;
+  if (header.mark != kMark && !is_staging_call)
+    throw Failure("the peer does not speak Headpond's control protocol");
+  if (header.version != version) {
     throw Failure(
         fmt::format("the peer speaks version {} of the control protocol, not {}\nUse the headpond that "
                     "started the buffer.",
-                    header.version, kProtocolVersion));
+                    header.version, version));
   }
   check_length(header.length);
   std::string bytes(header.length, '\0');

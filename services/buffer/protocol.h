@@ -1,4 +1,5 @@
-// The control protocol: on each connection to a daemon's Unix socket, one request and one reply.
+// The control protocol: on each connection to a daemon's Unix socket, one request and one reply,
+// with reports of progress in between if they are asked for.
 // A message is a header (mark, version, length) and a MessagePack map. Strings are bytes, not UTF-8.
 #pragma once
 
@@ -11,13 +12,16 @@
 namespace headpond::services {
 
 inline constexpr uint32_t kProtocolVersion = 1;
-inline constexpr uint32_t kMaxMessageBytes = 4 << 20;
+inline constexpr uint32_t kMaxMessageBytes = 256 << 20;
 
 enum class Verb : uint32_t {
   kStatus,
   kPrepare,  // Before a program starts: back the pool, stage in, and note what to stage out at the end.
   kStage,
   kStop,
+  kTransfers,
+  kWait,
+  kCancel,
 };
 
 struct Request {
@@ -27,19 +31,10 @@ struct Request {
   bool prefault = false;
   bool lasting = false;  // With kPrepare: the buffer lasts until it is told to stop.
   bool discard = false;
-};
-
-struct TransferTotals {
-  uint64_t files = 0;  // All but directories.
-  uint64_t directories = 0;
-  uint64_t bytes = 0;
-  uint64_t failed = 0;
-};
-
-struct TransferStatus {
-  std::string direction;  // "in" or "out".
-  Route route;
-  TransferTotals totals;
+  TransferOptions options;          // With kStage.
+  bool background = false;          // With kStage.
+  std::vector<uint64_t> transfers;  // With kTransfers, kWait and kCancel.
+  bool progress = false;
 };
 
 struct BufferStatus {
@@ -59,9 +54,12 @@ struct Reply {
   bool stopped = false;  // The buffer is gone.
   TransferTotals totals;
   BufferStatus status;
+  std::vector<TransferStatus> transfers;  // Those that the request concerned.
+  std::vector<Route> would_copy;          // After a dry run.
+  bool is_progress = false;               // Only `transfers` counts, and another reply follows.
 };
 
-// These serve Record, Request and Reply. What cannot be decoded throws a Failure.
+// These serve Record, SavedTransfers, Request and Reply. What cannot be decoded throws a Failure.
 template <typename Message>
 std::string encode(const Message& message);
 template <typename Message>
@@ -70,5 +68,8 @@ Message decode(std::string_view bytes);
 // False, or nothing, if the peer has gone. Another version, or too long a message, throws a Failure.
 bool send_message(int socket, std::string_view bytes);
 std::optional<std::string> receive_message(int socket);
+
+// The same for the daemon, which also hears from headpond.h.
+std::optional<std::string> receive_message(int socket, bool& is_staging_call);
 
 }  // namespace headpond::services

@@ -1,20 +1,9 @@
 // What is written down about a buffer, so that it outlasts the daemon.
 #pragma once
 
-#include <cstdint>
-#include <string>
-#include <vector>
+#include "services/buffer/transfers.h"
 
 namespace headpond::services {
-
-// What a transfer copies. The path on the buffer's side is normal and relative to its root, which is ".".
-// The other is absolute.
-struct Route {
-  std::string source;
-  std::string destination;
-
-  bool operator==(const Route&) const = default;
-};
 
 // The command writes it first. From then on only the daemon does.
 struct Record {
@@ -25,6 +14,10 @@ struct Record {
   std::string mount;
   int mount_mode = -1;  // Of the empty directory that was at the mount path, or -1 if nothing was.
   bool fuse = true;
+
+  uint64_t bandwidth = 0;  // Of all transfers together, in bytes a second. 0 is no limit.
+  std::string job;         // Shared with the buffers on the job's other nodes. Empty if there are none.
+  int64_t started_ns = 0;  // Since 1970.
 
   bool ends_with_users = true;  // Stops by itself once its last user has gone.
   std::vector<Route> staged_in;

@@ -10,7 +10,6 @@
 #include "services/command/control.h"
 #include "services/command/environment.h"
 #include "services/command/report.h"
-#include "services/command/routes.h"
 #include "services/daemon/buffer.h"
 
 namespace headpond::services {
@@ -26,21 +25,23 @@ constexpr int kCheckImpossible = 8;
       fmt::format("there is no buffer named {}\nTo see those there are: headpond list", home.name()));
 }
 
-Home find(const std::string& name) {
-  const std::optional<Home> home = name.empty() ? enclosing_buffer() : Home::named(name);
-  if (!home)
-    throw Failure("outside a job, the buffer has to be named\nTo see those there are: headpond list",
-                  kExitUsage);
-  if (!home->read_record()) no_such_buffer(*home);
-  return *home;
-}
-
 // Only if nobody listens is the gate taken, since others hold it for as long as they stage.
 Descriptor revive(Control& control) {
   if (control.home().connect()) return {};
   Descriptor gate = control.home().lock_gate(false);
   if (gate) control.revive_if_dead();
   return gate;
+}
+
+}  // namespace
+
+Home find_buffer(const std::string& name) {
+  const std::optional<Home> home = name.empty() ? enclosing_buffer() : Home::named(name);
+  if (!home)
+    throw Failure("outside a job, the buffer has to be named\nTo see those there are: headpond list",
+                  kExitUsage);
+  if (!home->read_record()) no_such_buffer(*home);
+  return *home;
 }
 
 Record record_of_running(Control& control) {
@@ -55,10 +56,8 @@ int conclude(const Reply& reply) {
   return reply.exit_status;
 }
 
-}  // namespace
-
 int stop_buffer(const std::string& name, bool discard, Format format) {
-  Control control(find(name));
+  Control control(find_buffer(name));
   const Home& home = control.home();
   if (!discard && home.has_users()) {
     throw Failure(
@@ -83,12 +82,12 @@ int stop_buffer(const std::string& name, bool discard, Format format) {
 }
 
 int exec_in_buffer(const std::string& name, const std::vector<std::string>& command) {
-  Control control(find(name));
+  Control control(find_buffer(name));
   become(command, environment_with(variables_for(control.home(), record_of_running(control))));
 }
 
 int show_environment(const std::string& name, Format format) {
-  Control control(find(name));
+  Control control(find_buffer(name));
   report_variables(variables_for(control.home(), record_of_running(control)), format);
   return 0;
 }
@@ -110,32 +109,11 @@ int list_buffers(Format format) {
 
 int show_status(const std::string& name, Format format) {
   const std::vector<Home> all = name.empty() && !enclosing_buffer() ? Home::all() : std::vector<Home>();
-  Control control(all.size() == 1 ? all[0] : find(name));
+  Control control(all.size() == 1 ? all[0] : find_buffer(name));
   const std::optional<BufferStatus> status = control.status();
   if (!status) no_such_buffer(control.home());
   report_status(*status, format);
   return 0;
-}
-
-int stage(const std::string& name, bool inward, const std::string& source, const std::string& destination,
-          Format format) {
-  Control control(find(name));
-  const std::string mount = record_of_running(control).mount;
-  Request request{.verb = Verb::kStage};
-  if (inward) {
-    request.stage_in = {make_route_in(source, destination, mount)};
-  } else {
-    request.stage_out = {make_route_out(source, destination, mount)};
-  }
-  const std::optional<Reply> reply = control.ask(request);
-  if (!reply) {
-    throw Failure(control.home().read_record()
-                      ? "the daemon died during the transfer\nRun the same command again."
-                      : "the buffer stopped before the transfer was done",
-                  kExitStaging);
-  }
-  report_transfer(*reply, format);
-  return conclude(*reply);
 }
 
 int check_pool(const std::string& path, bool repair, Format format) {

@@ -2,6 +2,7 @@
 // An empty name means the buffer that the caller runs in.
 #pragma once
 
+#include "services/command/control.h"
 #include "services/command/settings.h"
 
 namespace headpond::services {
@@ -18,9 +19,12 @@ int exec_in_buffer(const std::string& name, const std::vector<std::string>& comm
 int show_environment(const std::string& name, Format format);
 int list_buffers(Format format);
 int show_status(const std::string& name, Format format);
-int stage(const std::string& name, bool inward, const std::string& source, const std::string& destination,
-          Format format);
 int check_pool(const std::string& path, bool repair, Format format);
+
+// For all of them.
+Home find_buffer(const std::string& name);
+Record record_of_running(Control& control);  // Revives the buffer if it is dead.
+int conclude(const Reply& reply);            // Tells the user its message.
 
 // In doctor.cc.
 int examine_machine(Format format);

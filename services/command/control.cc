@@ -10,6 +10,7 @@
 #include "services/base/system.h"
 #include "services/base/text.h"
 #include "services/command/environment.h"
+#include "services/command/progress_bar.h"
 
 namespace headpond::services {
 namespace {
@@ -68,13 +69,18 @@ void Control::revive_if_dead() {
   if (!home_.connect() && home_.read_record()) spawn_keeper(true);
 }
 
-std::optional<Reply> Control::ask(const Request& request) {
+std::optional<Reply> Control::ask(Request request) {
+  request.progress = ProgressBar::is_wanted();
   const Descriptor service = home_.open_service();
   const Descriptor connection = home_.connect();
   if (!connection || !send_message(connection.get(), encode(request))) return std::nullopt;
-  const std::optional<std::string> bytes = receive_message(connection.get());
-  if (!bytes) return std::nullopt;
-  auto reply = decode<Reply>(*bytes);
+  Reply reply;
+  for (ProgressBar bar;; bar.show(reply.transfers.at(0))) {
+    const std::optional<std::string> bytes = receive_message(connection.get());
+    if (!bytes) return std::nullopt;
+    reply = decode<Reply>(*bytes);
+    if (!reply.is_progress) break;
+  }
   if (reply.stopped) {
     Home::wait_for_end_of(service);
     if (keeper_ != 0) uninterrupted([&] { return waitpid(keeper_, nullptr, 0); });

@@ -17,8 +17,9 @@ class Control {
   void revive_if_dead();
 
   // Nothing if no daemon answered: the buffer is gone or dead, or its daemon died meanwhile.
-  // If the reply says that the buffer has stopped, its processes have ended too.
-  std::optional<Reply> ask(const Request& request);
+  // If the reply says that the buffer has stopped, its processes have ended too. On a terminal it shows
+  // the progress of what it waits for.
+  std::optional<Reply> ask(Request request);
 
   // Needs the gate if the buffer may be dead. Goes on through deaths of the daemon.
   Reply stop(bool discard);

@@ -8,6 +8,7 @@
 #include "services/base/failure.h"
 #include "services/base/text.h"
 #include "services/command/commands.h"
+#include "services/command/stage.h"
 #include "services/daemon/daemon.h"
 #include "services/site/command_line.h"
 
@@ -91,17 +92,70 @@ class CommandLine {
   }
 
   void add_staging() {
-    CLI::App* group =
-        app_.add_subcommand("stage", "Copy between a buffer and other storage")->require_subcommand(1);
-    for (const bool inward : {true, false}) {
+    CLI::App* group = app_.add_subcommand("stage", "Copy between a buffer and other storage");
+    group->require_subcommand(0, 1)->callback([this] {
+      if (!action_) action_ = [this] { return stage(Direction::kEither, staging_, format()); };
+    });
+    add_transfer_options(group);
+    for (const Direction direction : {Direction::kIn, Direction::kOut}) {
+      const bool inward = direction == Direction::kIn;
       CLI::App* one =
           add(*group, inward ? "in" : "out", inward ? "Copy into the buffer" : "Copy out of the buffer",
-              [this, inward] { return stage(name_, inward, path_, destination_, format()); });
-      one->add_option("SRC", path_, "What to copy; in the buffer, from its root")->required()->type_name("");
-      one->add_option("DST", destination_, "Becomes a copy of SRC")->required()->type_name("");
-      add_name(one, "--buffer")->type_name("NAME");
-      add_json(one);
+              [this, direction] { return stage(direction, staging_, format()); });
+      add_texts(one, "SRC", staging_.paths, "What to copy; in the buffer, from its root")
+          ->expected(1)
+          ->type_name("");
+      add_texts(one, "DST", staging_.paths, "Becomes a copy of SRC")->expected(1)->type_name("");
+      add_transfer_options(one);
+      if (inward) continue;
+      one->add_flag("--watch", staging_.options.watch,
+                    "In the background, copy each file once its last writer has closed it");
+      one->add_option("--keep", staging_.options.keep,
+                      "With --watch, leave only the newest N checkpoints in the buffer")
+          ->type_name("N")
+          ->check(CLI::Range(1, INT_MAX).description(""));
     }
+    const auto about_transfers = [&](const char* name, const char* description, auto* action) {
+      CLI::App* one = add(*group, name, description, [this, action] { return action(staging_, format()); });
+      add_buffer_and_json(one);
+      return one->add_option("ID", staging_.transfers, "As --async printed it")->type_name("");
+    };
+    about_transfers("status", "Show transfers (default: all)", show_transfers);
+    about_transfers("wait", "Wait for transfers (default: all in the background)", wait_for_transfers);
+    about_transfers("cancel", "End transfers", cancel_transfers)->required();
+  }
+
+  void add_transfer_options(CLI::App* app) {
+    TransferOptions& options = staging_.options;
+    app->add_option("--manifest", staging_.manifest, "Copy what its lines say: SRC DST")->type_name("FILE");
+    app->add_flag("--check", staging_.check, "Only read the manifest; needs no buffer");
+    app->add_flag("--async", staging_.async, "Print the transfer's ID, and do not wait");
+    app->add_flag("--verify", options.verify, "Compare contents, reading each copy back from its storage");
+    app->add_option("--bandwidth", staging_.bandwidth, "Bytes a second, as 200M")->type_name("RATE");
+    add_texts(app, "--include", options.include, "Copy only what matches; repeatable")
+        ->take_all()
+        ->type_name("PATTERN");
+    add_texts(app, "--exclude", options.exclude, "Leave out what matches; repeatable")
+        ->take_all()
+        ->type_name("PATTERN");
+    app->add_flag("--dry-run", options.dry_run, "List what would be copied");
+    add_buffer_and_json(app);
+  }
+
+  void add_buffer_and_json(CLI::App* app) {
+    app->add_option("--buffer", staging_.buffer, "The buffer (default: the one that this runs in)")
+        ->type_name("NAME");
+    add_json(app);
+  }
+
+  // CLI11's own lists would take "[a,b]" apart.
+  static CLI::Option* add_texts(CLI::App* app, const char* name, std::vector<std::string>& texts,
+                                const char* description) {
+    const auto take = [&texts](const CLI::results_t& values) {
+      texts.insert(texts.end(), values.begin(), values.end());
+      return true;
+    };
+    return app->add_option(name, take, description);
   }
 
   void add_inspection() {
@@ -131,7 +185,7 @@ class CommandLine {
         return true;
       };
       const auto policy =
-          name.starts_with("stage-") ? CLI::MultiOptionPolicy::TakeAll : CLI::MultiOptionPolicy::TakeLast;
+          is_repeatable(name) ? CLI::MultiOptionPolicy::TakeAll : CLI::MultiOptionPolicy::TakeLast;
       app->add_option("--" + name, take, description)->type_name(type)->multi_option_policy(policy);
     };
     const auto flag = [&](const std::string& name, const char* description) {
@@ -145,8 +199,11 @@ class CommandLine {
     value("mount", "DIR", "Where programs find the buffer (default: under /tmp)");
     flag("prefault", "Wait until the whole pool is backed");
     flag("no-fuse", "Serve only programs under the preload");
-    value("stage-in", "SRC[:DST]", "Copy into the buffer at the start; repeatable");
-    value("stage-out", "SRC:DST", "Copy out of the buffer at the end; repeatable");
+    value("stage-in", "SRC[:DST]", "Copy into the buffer at the start; repeatable; @FILE is a manifest");
+    value("stage-out", "SRC:DST", "Copy out of the buffer at the end; repeatable; @FILE is a manifest");
+    value("expand", "LETTER=TEXT", "What %LETTER stands for in the paths to stage; repeatable");
+    value("bandwidth", "RATE", "Bytes a second for all transfers together, as 200M");
+    value("job", "ID", "Buffers with one ID never replace each other's staged-out files");
   }
 
   static void add_command(CLI::App* app) { app->footer("End with: -- COMMAND [ARGUMENT...]"); }
@@ -168,7 +225,7 @@ class CommandLine {
   std::vector<std::string> command_;
   std::string name_;
   std::string path_;
-  std::string destination_;
+  StageArguments staging_;
   bool json_ = false;
   bool discard_ = false;
   bool repair_ = false;

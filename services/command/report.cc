@@ -22,15 +22,35 @@ Json json_of(const Route& route) { return {{"source", route.source}, {"destinati
 
 Json json_of(const TransferTotals& totals) {
   return {{"files", totals.files},
+          {"skipped", totals.skipped},
           {"directories", totals.directories},
           {"bytes", totals.bytes},
           {"failed", totals.failed}};
 }
 
+const char* name_of(TransferState state) {
+  switch (state) {
+    case TransferState::kQueued: return "queued";
+    case TransferState::kRunning: return "running";
+    case TransferState::kWatching: return "watching";
+    case TransferState::kDone: return "done";
+    case TransferState::kFailed: return "failed";
+    case TransferState::kCancelled: return "cancelled";
+  }
+  return "unknown";
+}
+
 Json json_of(const TransferStatus& transfer) {
-  Json value = {{"direction", transfer.direction}};
+  const TransferTotals& totals = transfer.totals;
+  const bool measured = totals.total_bytes != 0 || transfer.state == TransferState::kDone;
+  Json value = {{"id", transfer.id}, {"state", name_of(transfer.state)}, {"direction", transfer.direction}};
   value.update(json_of(transfer.route));
-  value.update(json_of(transfer.totals));
+  value["routes"] = transfer.routes;
+  value.update(json_of(totals));
+  value["done_bytes"] = totals.done_bytes;
+  value["total_bytes"] = measured ? Json(totals.total_bytes) : Json();
+  value["seconds"] = transfer.seconds;
+  value["error"] = text_or_null(transfer.error);
   return value;
 }
 
@@ -81,8 +101,22 @@ std::string text_of(const Route& route) {
 }
 
 std::string text_of(const TransferTotals& totals) {
-  return fmt::format("{}, {}, {}", counted(totals.files, "file", "files"),
-                     counted(totals.directories, "directory", "directories"), format_size(totals.bytes));
+  return fmt::format("{}, {}, {}{}", counted(totals.files, "file", "files"),
+                     counted(totals.directories, "directory", "directories"), format_size(totals.bytes),
+                     totals.skipped == 0 ? "" : fmt::format("; {} unchanged", totals.skipped));
+}
+
+std::string text_of(const TransferStatus& transfer) {
+  return fmt::format(
+      "{} {} {} {}{}: {}", transfer.id, name_of(transfer.state), transfer.direction, text_of(transfer.route),
+      transfer.routes > 1 ? fmt::format(" and {} more", transfer.routes - 1) : "", text_of(transfer.totals));
+}
+
+Json json_of(const Reply& reply) {
+  Json value = json_of(reply.totals);
+  value["stopped"] = reply.stopped;
+  value["error"] = text_or_null(reply.exit_status != 0 ? reply.message : "");
+  return value;
 }
 
 void print_field(const char* name, const std::string& value) { fmt::print("{:<11} {}\n", name, value); }
@@ -111,10 +145,7 @@ void report_status(const BufferStatus& status, Format format) {
                 fmt::format("{} opens, {} creates, {} removes, {} renames, {} other changes", done.opens,
                             done.creates, done.removes, done.renames, done.other_changes));
   }
-  for (const TransferStatus& transfer : status.transfers) {
-    print_field("staging", fmt::format("{} {}: {} so far", transfer.direction, text_of(transfer.route),
-                                       text_of(transfer.totals)));
-  }
+  for (const TransferStatus& transfer : status.transfers) print_field("transfer", text_of(transfer));
   for (const Route& route : status.record.stage_out) print_field("stage-out", text_of(route));
   if (!status.record.failure.empty()) fmt::print("\n{}\n", status.record.failure);
 }
@@ -139,15 +170,43 @@ void report_variables(const Variables& variables, Format format) {
 }
 
 void report_transfer(const Reply& reply, Format format) {
-  if (format == Format::kJson) {
-    Json value = json_of(reply.totals);
-    value["stopped"] = reply.stopped;
-    value["error"] = text_or_null(reply.exit_status != 0 ? reply.message : "");
-    return print(value);
-  }
+  if (format == Format::kJson) return print(json_of(reply));
   if (reply.exit_status != 0) return;
   fmt::print("Copied {}.{}\n", text_of(reply.totals),
              reply.stopped ? " The kept buffer has been removed." : "");
+}
+
+void report_started_transfer(const TransferStatus& transfer, Format format) {
+  if (format == Format::kJson) return print(json_of(transfer));
+  fmt::print("{}\n", transfer.id);
+}
+
+void report_transfers(const std::vector<TransferStatus>& transfers, Format format) {
+  if (format == Format::kJson) return print(json_of(transfers));
+  for (const TransferStatus& transfer : transfers) {
+    fmt::print("{}\n", text_of(transfer));
+    for (const std::string& line : split(transfer.error, "\n")) fmt::print("  {}\n", line);
+  }
+}
+
+void report_dry_run(const Reply& reply, Format format) {
+  if (format == Format::kJson) {
+    Json value = json_of(reply);
+    value["would_copy"] = json_of(reply.would_copy);
+    return print(value);
+  }
+  for (const Route& file : reply.would_copy) fmt::print("{}\n", text_of(file));
+  if (const uint64_t unlisted = reply.totals.files - reply.would_copy.size())
+    fmt::print("and {} more\n", unlisted);
+  fmt::print("Would copy {}.\n", text_of(reply.totals));
+}
+
+void report_manifest(const Order& order, Format format) {
+  if (format == Format::kJson) {
+    return print({{"stage_in", json_of(order.stage_in)}, {"stage_out", json_of(order.stage_out)}});
+  }
+  for (const Route& route : order.stage_in) fmt::print("in {}\n", text_of(route));
+  for (const Route& route : order.stage_out) fmt::print("out {}\n", text_of(route));
 }
 
 void report_check(const std::string& path, const fs::CheckReport& report, Format format) {

@@ -21,6 +21,10 @@ void report_status(const BufferStatus& status, Format format);
 void report_list(const std::vector<BufferStatus>& statuses, Format format);
 void report_variables(const Variables& variables, Format format);
 void report_transfer(const Reply& reply, Format format);
+void report_started_transfer(const TransferStatus& transfer, Format format);
+void report_transfers(const std::vector<TransferStatus>& transfers, Format format);
+void report_dry_run(const Reply& reply, Format format);
+void report_manifest(const Order& order, Format format);
 void report_check(const std::string& path, const fs::CheckReport& report, Format format);
 void report_findings(const std::vector<Finding>& findings, Format format);
 

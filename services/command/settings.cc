@@ -14,7 +14,8 @@
 namespace headpond::services {
 namespace {
 
-constexpr std::array kNames = {"size", "pool", "mount", "prefault", "no-fuse", "stage-in", "stage-out"};
+constexpr std::array kNames = {"size",     "pool",      "mount",  "prefault",  "no-fuse",
+                               "stage-in", "stage-out", "expand", "bandwidth", "job"};
 
 [[noreturn]] void refuse(const GivenSetting& setting, const std::string& why) {
   throw Failure(setting.origin + ": " + why, kExitUsage);
@@ -43,6 +44,17 @@ uint64_t size(const GivenSetting& setting) {
   return *bytes;
 }
 
+Placeholders placeholders(const GivenSetting& setting) {
+  Placeholders found;
+  for (const std::string& value : setting.values) {
+    if (value.size() < 2 || std::isalpha(static_cast<unsigned char>(value[0])) == 0 || value[1] != '=') {
+      refuse(setting, "needs LETTER=TEXT, not " + shell_quote(value));
+    }
+    found[value[0]] = value.substr(2);
+  }
+  return found;
+}
+
 GivenSettings settings_from_file() {
   const std::optional<std::string> chosen = variable("HEADPOND_CONFIG");
   const std::string directory =
@@ -59,13 +71,25 @@ GivenSettings settings_from_file() {
 
 }  // namespace
 
+bool is_repeatable(const std::string& name) { return name.starts_with("stage-") || name == "expand"; }
+
+uint64_t parse_bandwidth(const GivenSetting& setting) {
+  std::string_view text = trim(single(setting));
+  if (lower_case(text).ends_with("/s")) text.remove_suffix(2);
+  const std::optional<uint64_t> bytes = parse_size(text);
+  if (!bytes)
+    refuse(setting,
+           shell_quote(single(setting)) + " is not a rate\nWrite it in bytes a second, like 200M or 1.5G.");
+  return *bytes;
+}
+
 GivenSettings settings_from_variables() {
   GivenSettings given;
   for (const std::string name : kNames) {
     std::string upper = "HEADPOND_" + name;
     for (char& c : upper) c = c == '-' ? '_' : static_cast<char>(std::toupper(c));
     if (const std::optional<std::string> value = variable(upper)) {
-      given[name] = {name.starts_with("stage-") ? split(*value, "\n") : std::vector{*value}, upper};
+      given[name] = {is_repeatable(name) ? split(*value, "\n") : std::vector{*value}, upper};
     }
   }
   return given;
@@ -88,6 +112,12 @@ Settings interpret(const GivenSettings& given) {
       settings.stage_in = setting.values;
     } else if (name == "stage-out") {
       settings.stage_out = setting.values;
+    } else if (name == "expand") {
+      settings.placeholders = placeholders(setting);
+    } else if (name == "bandwidth") {
+      settings.bandwidth = parse_bandwidth(setting);
+    } else if (name == "job") {
+      settings.job = single(setting);
     } else {
       std::string known;
       for (const char* one : kNames) known.append(known.empty() ? "" : ", ").append(one);

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "services/buffer/routes.h"
+
 namespace headpond::services {
 
 struct Settings {
@@ -17,6 +19,9 @@ struct Settings {
   bool no_fuse = false;
   std::vector<std::string> stage_in;
   std::vector<std::string> stage_out;
+  Placeholders placeholders;
+  uint64_t bandwidth = 0;
+  std::string job;
 };
 
 struct GivenSetting {
@@ -26,6 +31,12 @@ struct GivenSetting {
 
 // By the flag's name, without its dashes.
 using GivenSettings = std::map<std::string, GivenSetting>;
+
+// Whether the setting may be given several times.
+bool is_repeatable(const std::string& name);
+
+// In bytes a second.
+uint64_t parse_bandwidth(const GivenSetting& setting);
 
 GivenSettings settings_from_variables();
 GivenSettings settings_from_toml(const std::string& text, const std::string& path);

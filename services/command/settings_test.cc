@@ -3,7 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "services/base/testing.h"
-#include "services/command/routes.h"
+#include "services/buffer/routes.h"
 
 namespace headpond::services {
 namespace {

@@ -9,13 +9,14 @@
 #include "services/base/text.h"
 #include "services/buffer/capacity.h"
 #include "services/buffer/mount_point.h"
+#include "services/buffer/routes.h"
 #include "services/command/child.h"
 #include "services/command/commands.h"
 #include "services/command/control.h"
 #include "services/command/environment.h"
 #include "services/command/launcher.h"
+#include "services/command/manifest.h"
 #include "services/command/report.h"
-#include "services/command/routes.h"
 
 namespace headpond::services {
 namespace {
@@ -29,10 +30,10 @@ struct Entered {
 };
 
 Request make_request(const Settings& settings, const std::string& mount) {
-  Request request{.verb = Verb::kPrepare, .prefault = settings.prefault};
-  for (const std::string& text : settings.stage_in) request.stage_in.push_back(parse_stage_in(text, mount));
-  for (const std::string& text : settings.stage_out)
-    request.stage_out.push_back(parse_stage_out(text, mount));
+  Request request{.verb = Verb::kPrepare,
+                  .stage_in = read_routes(settings.stage_in, Direction::kIn, mount, settings.placeholders),
+                  .stage_out = read_routes(settings.stage_out, Direction::kOut, mount, settings.placeholders),
+                  .prefault = settings.prefault};
   for (const Route& route : request.stage_in) {
     if (faccessat(AT_FDCWD, route.source.c_str(), R_OK, AT_EACCESS) == 0) continue;
     throw Failure(
@@ -47,7 +48,10 @@ Record make_record(const Home& home, const Settings& settings, const std::string
   Record record{.pool = settings.pool.empty() ? home.pool_path() : canonical_path(settings.pool),
                 .force_flush = variable("PMEM_IS_PMEM_FORCE") == "1",
                 .mount = mount,
-                .fuse = !settings.no_fuse};
+                .fuse = !settings.no_fuse,
+                .bandwidth = settings.bandwidth,
+                .job = settings.job,
+                .started_ns = file_clock_ns()};
   const std::string runtime = parent_path(home.path());
   if (is_within(mount, home.path()) || is_within(runtime, mount) || is_within(record.pool, mount)) {
     throw Failure(fmt::format(
@@ -145,7 +149,9 @@ int run_in_new_buffer(const Settings& settings, const std::vector<std::string>& 
 
   std::optional<UnboundScope> unbound;
   if (launch) unbound.emplace();
-  Entered entered = enter(control, settings, launch.has_value(), false);
+  Settings of_rank = settings;
+  if (launch && settings.job.empty()) of_rank.job = *launch;
+  Entered entered = enter(control, of_rank, launch.has_value(), false);
   unbound.reset();
   int status = 0;
   try {

@@ -9,6 +9,7 @@
 #include "services/base/system.h"
 #include "services/base/text.h"
 #include "services/buffer/mount_point.h"
+#include "services/buffer/routes.h"
 #include "services/daemon/log.h"
 
 namespace headpond::services {
@@ -16,6 +17,7 @@ namespace {
 
 // The kernel's major numbers have 12 bits, and drivers get none above 511.
 constexpr unsigned kUnusedMajor = 0xfff;
+constexpr size_t kMaxRetryLines = 10;
 
 const char* name_of(fs::Medium medium) {
   switch (medium) {
@@ -27,20 +29,24 @@ const char* name_of(fs::Medium medium) {
   return "unknown";
 }
 
-bool contains(const std::vector<Route>& routes, const Route& route) {
-  return std::ranges::find(routes, route) != routes.end();
+void append(std::vector<Route>& routes, const std::vector<Route>& more) {
+  routes.insert(routes.end(), more.begin(), more.end());
 }
 
 bool is_kept(const Record& record) { return !record.failed_stage_out.empty(); }
 bool ends_when_unused(const Record& record) { return record.ends_with_users && !is_kept(record); }
 
 std::string how_to_retry(const std::string& name, const std::vector<Route>& failed) {
-  std::string text = fmt::format(
-      "\nThe buffer {} is kept with its data. Mend the cause, or pick another destination, then run:", name);
-  for (const auto& [source, destination] : failed) {
-    text +=
-        fmt::format("\n  headpond stage out --buffer {} {} {}", name,
-                    shell_quote(source.starts_with('-') ? "./" + source : source), shell_quote(destination));
+  std::string text = fmt::format("\nThe buffer {} is kept with its data. Mend the cause", name);
+  if (failed.size() > kMaxRetryLines || std::ranges::any_of(failed, &Route::into)) {
+    text += ", then run:\n  headpond stop " + name;
+  } else {
+    text += ", or pick another destination, then run:";
+    for (const Route& route : failed) {
+      text += fmt::format("\n  headpond stage out --buffer {} {} {}", name,
+                          shell_quote((route.source.starts_with('-') ? "./" : "") + route.source),
+                          shell_quote(route.destination));
+    }
   }
   return text + fmt::format(
                     "\nTo look inside: headpond exec {0} -- sh -c 'ls -R \"$HEADPOND_DIR\"'"
@@ -58,14 +64,15 @@ std::string remove_buffer(const Home& home, const Record& record, fs::Pool* pool
   return error;
 }
 
-Buffer::Buffer(Home home, Record record, fs::Pool& pool, std::string& notes)
+Buffer::Buffer(Home home, Record record, fs::Pool& pool, bool is_new, std::string& notes)
     : home_(std::move(home)),
+      mount_path_(record.mount),
       pool_(pool),
       holder_(pool.volume()),
-      stager_(pool.volume(), holder_.get(), record.mount),
       record_(std::move(record)) {
   mount(notes);
   housekeeper_.emplace(pool_);
+  stager_.emplace(pool_.volume(), holder_.get(), home_, record_, is_new);
 }
 
 void Buffer::mount(std::string& notes) {
@@ -88,14 +95,18 @@ void Buffer::mount(std::string& notes) {
   pool_.volume().set_mount(makedev(kUnusedMajor, minor), false);
 }
 
-Reply Buffer::handle(const Request& request, const Abandoned& abandoned) {
+Reply Buffer::handle(const Request& request, const Caller& caller) {
+  Reply reply;
   switch (request.verb) {
     case Verb::kStatus: return {.status = status()};
-    case Verb::kPrepare: return prepare(request, abandoned);
-    case Verb::kStage: return stage(request, abandoned);
+    case Verb::kPrepare: return prepare(request, caller);
+    case Verb::kStage: return stage(request, caller);
     case Verb::kStop:
-      if (request.discard) stager_.cancel_all();
-      return stop(Exclusive(lifecycle_), request.discard);
+      if (request.discard) stager_->cancel_all();
+      return stop(Exclusive(lifecycle_), request.discard, {.show_progress = caller.show_progress});
+    case Verb::kTransfers: return {.transfers = stager_->statuses(request.transfers)};
+    case Verb::kWait: stager_->wait(request.transfers, caller, reply); return reply;
+    case Verb::kCancel: stager_->cancel(request.transfers, reply); return reply;
   }
   throw Failure("the daemon does not know this request");
 }
@@ -108,33 +119,32 @@ BufferStatus Buffer::status() const {
                       .medium = name_of(volume.medium()),
                       .used_bytes = volume.used_bytes(),
                       .activity = volume.activity(),
-                      .transfers = stager_.running()};
+                      .transfers = stager_->running()};
   status.record.size_bytes = volume.size_bytes();
   status.state = stopping_ ? "stopping" : is_kept(status.record) ? "kept" : "running";
   return status;
 }
 
-Reply Buffer::prepare(const Request& request, const Abandoned& abandoned) {
+Reply Buffer::prepare(const Request& request, const Caller& caller) {
   const Exclusive lock(lifecycle_);
-  if (const fs::Status status = request.prefault ? housekeeper_->back_everything(abandoned) : 0) {
+  if (const fs::Status status = request.prefault ? housekeeper_->back_everything(caller.has_gone) : 0) {
     throw Failure("cannot back the whole pool: " + error_text(status) + "\nAsk for a smaller --size.");
   }
   Reply reply;
-  for (const Route& route : request.stage_in) {
-    if (contains(record().staged_in, route)) continue;  // By another rank.
+  // Another rank may have done some.
+  if (const std::vector<Route> routes = without(request.stage_in, record().staged_in); !routes.empty()) {
     const bool untouched = changes() == record().changes_after_stage_in;
     housekeeper_->expect_allocation();
-    if (!stager_.run(Direction::kIn, route, abandoned, reply)) return reply;
+    stager_->run({.stage_in = routes}, caller, reply);
+    if (reply.exit_status != 0) return reply;
     update_record([&](Record& record) {
-      record.staged_in.push_back(route);
+      append(record.staged_in, routes);
       if (untouched) record.changes_after_stage_in = changes();
     });
   }
-  if (abandoned()) return reply;
+  if (caller.has_gone()) return reply;
   update_record([&](Record& record) {
-    for (const Route& route : request.stage_out) {
-      if (!contains(record.stage_out, route)) record.stage_out.push_back(route);
-    }
+    append(record.stage_out, without(request.stage_out, record.stage_out));
     if (request.lasting) record.ends_with_users = false;
     record.failed_stage_out.clear();  // A late rank. All is tried again when it ends.
     record.failure.clear();
@@ -143,32 +153,37 @@ Reply Buffer::prepare(const Request& request, const Abandoned& abandoned) {
   return reply;
 }
 
-Reply Buffer::stage(const Request& request, const Abandoned& abandoned) {
+Reply Buffer::stage(const Request& request, const Caller& caller) {
+  const TransferOptions& options = request.options;
+  Order order{request.stage_in, request.stage_out, options};
   Reply reply;
-  bool rescued = false;
   {
     const std::shared_lock lock(lifecycle_);
-    if (!request.stage_in.empty()) housekeeper_->expect_allocation();
-    for (const Route& route : request.stage_in) stager_.run(Direction::kIn, route, abandoned, reply);
-    for (const Route& route : request.stage_out) {
-      if (!stager_.run(Direction::kOut, route, abandoned, reply)) continue;
-      update_record([&](Record& record) {
-        const auto saved = [&](const Route& failed) {
-          return route.source == "." || is_within(failed.source, route.source);
-        };
-        std::erase_if(record.stage_out,
-                      [&](const Route& one) { return saved(one) && contains(record.failed_stage_out, one); });
-        rescued = std::erase_if(record.failed_stage_out, saved) > 0 && !is_kept(record);
-        if (!rescued) return;
-        record.failure.clear();
-        record.ends_with_users = false;  // It ends below, so that the caller hears of it.
-      });
-    }
+    if (!request.stage_in.empty() && !options.dry_run) housekeeper_->expect_allocation();
+    if (request.background) return {.transfers = {stager_->start(std::move(order))}};
+    const auto saved = saved_by(order, stager_->run(order, caller, reply));
+    stager_->forgive(saved);
+    if (!note_staged_out(saved)) return reply;
   }
-  if (!rescued) return reply;
   // What was staged out at the first attempt is copied again only if the buffer has been used since.
-  return changes() == changes_when_kept_ ? remove(Exclusive(lifecycle_), reply)
-                                         : stop(Exclusive(lifecycle_), false, reply);
+  const bool idle = changes() == changes_when_kept_ && stager_->running().empty();
+  return idle ? remove(Exclusive(lifecycle_), reply) : stop(Exclusive(lifecycle_), false, {}, reply);
+}
+
+// Returns whether that was the last thing that the buffer was kept for.
+bool Buffer::note_staged_out(const std::function<bool(const Route&)>& saved) {
+  if (!is_kept(record())) return false;
+  bool rescued = false;
+  update_record([&](Record& record) {
+    std::vector<Route> settled = record.failed_stage_out;
+    std::erase_if(settled, std::not_fn(saved));
+    record.stage_out = without(record.stage_out, settled);
+    rescued = std::erase_if(record.failed_stage_out, saved) > 0 && !is_kept(record);
+    if (!rescued) return;
+    record.failure.clear();
+    record.ends_with_users = false;  // The caller ends it, so that the user hears of it.
+  });
+  return rescued;
 }
 
 Reply Buffer::stop_when_unused() {
@@ -188,15 +203,12 @@ Reply Buffer::stop_unless_used() {
   return home_.has_users() ? Reply{} : stop(std::move(lock), false);
 }
 
-Reply Buffer::stop(Exclusive lock, bool discard, Reply reply) {
+Reply Buffer::stop(Exclusive lock, bool discard, const Caller& caller, Reply reply) {
   stopping_ = true;
   const Record before = record();
-  std::vector<Route> failed;
-  for (const Route& route : discard ? std::vector<Route>() : before.stage_out) {
-    if (!stager_.run(
-            Direction::kOut, route, [] { return false; }, reply))
-      failed.push_back(route);
-  }
+  if (discard) return remove(std::move(lock), reply);
+  std::vector<Route> failed = stager_->conclude(caller, reply);
+  append(failed, without(stager_->run({.stage_out = before.stage_out}, caller, reply), failed));
   if (failed.empty()) return remove(std::move(lock), reply);
   if (holds_nothing_new(before, failed)) {
     reply.message += "\nNothing was written to the buffer, so it is not kept.";
@@ -215,11 +227,12 @@ Reply Buffer::stop(Exclusive lock, bool discard, Reply reply) {
 // As after a program that failed before it wrote anything.
 bool Buffer::holds_nothing_new(const Record& record, const std::vector<Route>& failed) {
   return changes() == record.changes_after_stage_in &&
-         std::ranges::none_of(failed, [&](const Route& route) { return stager_.buffer_has(route.source); });
+         std::ranges::none_of(failed, [&](const Route& route) { return stager_->buffer_has(route.source); });
 }
 
 Reply Buffer::remove(Exclusive lock, Reply reply) {
   stopping_ = true;
+  stager_->cancel_all();
   mount_.reset();
   housekeeper_.reset();
   if (const std::string error = remove_buffer(home_, record(), &pool_); !error.empty()) {

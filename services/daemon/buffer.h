@@ -20,9 +20,10 @@ std::string remove_buffer(const Home& home, const Record& record, fs::Pool* pool
 class Buffer {
  public:
   // Mounts the volume. Adds what the user should know to `notes`.
-  Buffer(Home home, Record record, fs::Pool& pool, std::string& notes);
+  Buffer(Home home, Record record, fs::Pool& pool, bool is_new, std::string& notes);
 
-  Reply handle(const Request& request, const Abandoned& abandoned);
+  Reply handle(const Request& request, const Caller& caller);
+  const std::string& mount_path() const { return mount_path_; }
 
   // Waits until the buffer should end because its users have gone, and stops it.
   Reply stop_when_unused();
@@ -33,9 +34,10 @@ class Buffer {
 
   void mount(std::string& notes);
   BufferStatus status() const;
-  Reply prepare(const Request& request, const Abandoned& abandoned);
-  Reply stage(const Request& request, const Abandoned& abandoned);
-  Reply stop(Exclusive lock, bool discard, Reply reply = {});
+  Reply prepare(const Request& request, const Caller& caller);
+  Reply stage(const Request& request, const Caller& caller);
+  Reply stop(Exclusive lock, bool discard, const Caller& caller = {}, Reply reply = {});
+  bool note_staged_out(const std::function<bool(const Route&)>& saved);
   bool holds_nothing_new(const Record& record, const std::vector<Route>& failed);
   Reply remove(Exclusive lock, Reply reply);
 
@@ -44,11 +46,12 @@ class Buffer {
   void update_record(const std::function<void(Record&)>& change);
 
   const Home home_;
+  const std::string mount_path_;
   fs::Pool& pool_;
   const OwnHolder holder_;
-  Stager stager_;
   std::optional<Housekeeper> housekeeper_;
   std::optional<FuseMount> mount_;
+  std::optional<Stager> stager_;
 
   std::shared_mutex lifecycle_;  // Shared by transfers, and exclusive to prepare or stop.
   std::atomic<bool> stopping_ = false;

@@ -11,11 +11,12 @@
 #include "services/base/text.h"
 #include "services/daemon/buffer.h"
 #include "services/daemon/log.h"
+#include "services/daemon/staging_calls.h"
 
 namespace headpond::services {
 namespace {
 
-constexpr int kMaxConnections = 64;
+constexpr int kMaxConnections = 1024;  // Every rank may be waiting for a transfer.
 constexpr timeval kMessageTimeout = {10, 0};
 
 Reply reply_for(const std::exception& error) {
@@ -36,20 +37,37 @@ bool is_trusted(int connection) {
          (peer.uid == geteuid() || peer.uid == 0);
 }
 
+// A command that has been stopped reads nothing, and must not hold the transfer up.
+void send_progress(int connection, const TransferStatus& status) {
+  pollfd state{connection, POLLOUT, 0};
+  if (poll(&state, 1, 0) > 0 && state.revents == POLLOUT) {
+    send_message(connection, encode(Reply{.transfers = {status}, .is_progress = true}));
+  }
+}
+
 void answer(Buffer& buffer, int connection) {
   if (!is_trusted(connection)) return;
   for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
     setsockopt(connection, SOL_SOCKET, option, &kMessageTimeout, sizeof kMessageTimeout);
   }
-  const auto abandoned = [connection] {
+  Caller caller{[connection] {
     pollfd state{connection, 0, 0};
     return poll(&state, 1, 0) > 0;
-  };
+  }};
   Reply reply;
   try {
-    const std::optional<std::string> request = receive_message(connection);
-    if (!request) return;
-    reply = buffer.handle(decode<Request>(*request), abandoned);
+    bool is_staging_call = false;
+    const std::optional<std::string> message = receive_message(connection, is_staging_call);
+    if (!message) return;
+    if (is_staging_call) {
+      const fs::StagingAnswer result = answer_staging_call(buffer, *message, caller);
+      uninterrupted([&] { return send(connection, &result, sizeof result, MSG_NOSIGNAL); });
+      return;
+    }
+    const auto request = decode<Request>(*message);
+    if (request.progress)
+      caller.show_progress = [&](const TransferStatus& status) { send_progress(connection, status); };
+    reply = buffer.handle(request, caller);
     send_message(connection, encode(reply));
   } catch (const std::exception& error) {
     send_message(connection, encode(reply_for(error)));
@@ -101,7 +119,7 @@ void run_daemon(const Home& home, fs::Pool& pool, int listener, Descriptor ready
       _exit(0);
     }
     std::string notes = is_new && !pool.salvage_note().empty() ? pool.salvage_note() + "\n" : "";
-    buffer.emplace(home, *record, pool, notes);
+    buffer.emplace(home, *record, pool, is_new, notes);
     if (!notes.empty()) write_log(notes);
     send_message(ready.get(), encode(Reply{.message = std::string(trim(notes))}));
     ready.close();

@@ -4,83 +4,280 @@
 #include <unistd.h>
 
 #include <climits>
-#include <future>
 
 #include "services/base/failure.h"
+#include "services/base/text.h"
+#include "services/buffer/routes.h"
+#include "services/daemon/log.h"
 #include "services/staging/host_store.h"
 
 namespace headpond::services {
 namespace {
 
-constexpr auto kAbandonCheckPeriod = std::chrono::milliseconds(50);
+constexpr auto kCheckPeriod = std::chrono::milliseconds(50);
 
-const char* name_of(Direction direction) { return direction == Direction::kIn ? "in" : "out"; }
-
-std::string host_name() {
+std::string identity_of(const fs::Volume& volume) {
   char name[HOST_NAME_MAX + 1] = {};
   gethostname(name, HOST_NAME_MAX);
-  return name;
+  return std::string(name) + ":" + volume.state_path();
 }
 
-void report(Direction direction, const Transfer& transfer, Reply& reply) {
-  const TransferTotals totals = transfer.totals();
-  reply.totals.files += totals.files;
-  reply.totals.directories += totals.directories;
-  reply.totals.bytes += totals.bytes;
-  reply.totals.failed += totals.failed;
-  if (totals.failed == 0) return;
+void add_outcome(const TransferStatus& status, Reply& reply) {
+  reply.totals += status.totals;
+  reply.transfers.push_back(status);
+  if (status.error.empty()) return;
   reply.exit_status = kExitStaging;
-  const std::vector<std::string> failures = transfer.failures();
-  for (const std::string& failure : failures) {
-    reply.message +=
-        fmt::format("{}cannot stage {} {}", reply.message.empty() ? "" : "\n", name_of(direction), failure);
+  reply.message.append(reply.message.empty() ? "" : "\n").append(status.error);
+}
+
+void wait_for_end(const Transfer& transfer, const Caller& caller = {}) {
+  while (!transfer.wait_for_end(kCheckPeriod)) {
+    if (caller.show_progress) caller.show_progress(transfer.status());
   }
-  if (totals.failed > failures.size())
-    reply.message += fmt::format("\nand {} more", totals.failed - failures.size());
+}
+
+[[noreturn]] void no_such_transfer(uint64_t id) {
+  throw Failure(fmt::format("there is no transfer {}\nTo see those there are: headpond stage status", id));
 }
 
 }  // namespace
 
-Stager::Stager(fs::Volume& volume, fs::Holder holder, const std::string& mount_path)
-    : host_(std::make_unique<HostStore>(mount_path)),
-      volume_(make_volume_store(volume, holder, mount_path)),
-      identity_(host_name() + ":" + volume.state_path()) {}
-
-bool Stager::run(Direction direction, const Route& route, const Abandoned& abandoned, Reply& reply) {
-  std::unique_lock lock(mutex_);
-  unsigned number = 0;
-  while (running_.contains(number)) ++number;
-  const bool inward = direction == Direction::kIn;
-  Transfer transfer(inward ? *host_ : *volume_, inward ? *volume_ : *host_, route,
-                    fmt::format("{}:{}", identity_, number));
-  if (cancelled_) transfer.cancel();
-  std::future<bool> done = std::async(std::launch::async, [&] { return transfer.run(); });
-  running_[number] = {direction, &transfer};
-  lock.unlock();
-
-  while (done.wait_for(kAbandonCheckPeriod) == std::future_status::timeout) {
-    if (abandoned()) transfer.cancel();
+Stager::Stager(fs::Volume& volume, fs::Holder holder, Home home, const Record& record, bool is_first)
+    : home_(std::move(home)),
+      host_(std::make_unique<HostStore>(record.mount)),
+      volume_(make_volume_store(volume, holder, record.mount)),
+      ledger_(is_first),
+      throttle_(record.bandwidth),
+      job_{digest(record.job, 8), digest(identity_of(volume), 8), record.started_ns},
+      means_{
+          *host_, *volume_, ledger_, throttle_, identity_of(volume), record.job.empty() ? nullptr : &job_} {
+  const std::lock_guard lock(mutex_);
+  for (SavedTransfer& saved : home_.read_transfers()) {
+    last_id_ = saved.status.id;
+    Entry& entry = entries_[last_id_] = {std::move(saved), nullptr, true};
+    if (!entry.status.has_ended()) launch(last_id_, entry);
   }
-  lock.lock();
-  running_.erase(number);
-  report(direction, transfer, reply);
-  return done.get();
 }
 
-void Stager::cancel_all() {
+std::vector<Route> Stager::run(Order order, const Caller& caller, Reply& reply) {
+  if (order.stage_in.empty() && order.stage_out.empty()) return {};
+  std::unique_lock lock(mutex_);
+  const uint64_t id = ++last_id_;
+  const auto transfer = std::make_shared<Transfer>(
+      means_, id, std::move(order), Transfer::Manner{.measures = caller.show_progress != nullptr});
+  entries_[id].transfer = transfer;
+  if (cancelled_) transfer->cancel(false);
+  lock.unlock();
+
+  while (!transfer->wait_for_end(kCheckPeriod)) {
+    if (caller.has_gone()) transfer->cancel(true);
+    if (caller.show_progress) caller.show_progress(transfer->status());
+  }
+  lock.lock();
+  entries_.erase(id);
+  add_outcome(transfer->status(), reply);
+  reply.would_copy = transfer->would_copy();
+  return transfer->failed_stage_out();
+}
+
+TransferStatus Stager::start(Order order) {
   const std::lock_guard lock(mutex_);
-  cancelled_ = true;
-  for (const auto& [number, running] : running_) running.transfer->cancel();
+  Entry entry{{.order = std::move(order)}, nullptr, true};
+  const uint64_t id = ++last_id_;
+  launch(id, entry);
+  const Entry& added = entries_[id] = std::move(entry);
+  save();
+  return added.status;
+}
+
+// Requires the mutex.
+void Stager::launch(uint64_t id, Entry& entry) {
+  const bool watches = entry.order.options.watch;
+  entry.transfer = std::make_shared<Transfer>(
+      means_, id, entry.order,
+      Transfer::Manner{!watches, watches ? nullptr : &turns_, [this, id] { note_end(id); }});
+  if (cancelled_) entry.transfer->cancel(false);
+  entry.status = entry.transfer->status();
+  entry.status.state = watches ? TransferState::kWatching : TransferState::kRunning;
+}
+
+// The transfer's own thread calls it, and so does whoever needs to be sure that it has been done.
+void Stager::note_end(uint64_t id) {
+  const std::lock_guard lock(mutex_);
+  const auto found = entries_.find(id);
+  if (found == entries_.end() || !found->second.in_background || found->second.status.has_ended()) return;
+  Entry& entry = found->second;
+  entry.status = entry.transfer->status();
+  const auto is_saved = saved_by(entry.order, entry.transfer->failed_stage_out());
+  for (auto& [earlier_id, earlier] : entries_) {
+    if (earlier_id < id && earlier.status.has_ended()) std::erase_if(earlier.order.stage_out, is_saved);
+  }
+  entry.order.stage_in.clear();
+  entry.order.stage_out = entry.told ? std::vector<Route>() : entry.transfer->failed_stage_out();
+  entry.order.options.watch = false;
+  if (entry.status.state == TransferState::kFailed) write_log(entry.status.error);
+  save();
+}
+
+// Requires the mutex.
+void Stager::save() {
+  SavedTransfers saved;
+  size_t surplus = std::max(entries_.size(), kMaxRemembered) - kMaxRemembered;
+  for (auto next = entries_.begin(); next != entries_.end();) {
+    const auto at = next++;
+    Entry& entry = at->second;
+    if (!entry.in_background) continue;
+    // Its thread may be waiting for the mutex, or be this one, so it is joined elsewhere.
+    if (entry.status.has_ended() && entry.transfer)
+      std::thread([ended = std::move(entry.transfer)] {}).detach();
+    if (surplus > 0 && entry.status.has_ended() && entry.order.stage_out.empty() &&
+        (entry.told || entry.status.error.empty())) {
+      --surplus;
+      entries_.erase(at);
+    } else {
+      saved.push_back(entry);
+    }
+  }
+  try {
+    home_.write_transfers(saved);
+  } catch (const Failure& failure) {
+    write_log(failure.what());  // This daemon still knows.
+  }
+}
+
+// Null if it has ended in the background.
+std::shared_ptr<Transfer> Stager::transfer_of(uint64_t id) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = entries_.find(id);
+  if (found == entries_.end()) no_such_transfer(id);
+  return found->second.transfer;
+}
+
+TransferStatus Stager::await(uint64_t id, const Caller& caller) {
+  const std::shared_ptr<Transfer> transfer = transfer_of(id);
+  if (!transfer) return statuses({id})[0];
+  const uint64_t ticket = transfer->hurry();
+  while (!transfer->wait_for_pass(ticket, kCheckPeriod) && !caller.has_gone()) {
+    if (caller.show_progress) caller.show_progress(transfer->status());
+  }
+  TransferStatus status = transfer->status();
+  if (status.has_ended()) note_end(id);
+  return status;
+}
+
+void Stager::wait(std::vector<uint64_t> ids, const Caller& caller, Reply& reply) {
+  if (ids.empty()) {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [id, entry] : entries_) {
+      if (entry.in_background && !entry.told) ids.push_back(id);
+    }
+  } else {
+    statuses(ids);  // A wrong id is refused before any wait.
+  }
+  for (const uint64_t id : ids) add_outcome(await(id, caller), reply);
+  if (caller.has_gone()) return;
+  const std::lock_guard lock(mutex_);
+  for (const TransferStatus& status : reply.transfers) {
+    const auto found = entries_.find(status.id);
+    if (found != entries_.end() && status.has_ended()) found->second.told = true;
+  }
+  save();
+}
+
+void Stager::cancel(const std::vector<uint64_t>& ids, Reply& reply) {
+  statuses(ids);
+  std::vector<std::shared_ptr<Transfer>> transfers;
+  {
+    const std::lock_guard lock(mutex_);
+    for (auto& [id, entry] : entries_) {
+      if (std::ranges::count(ids, id) == 0) continue;
+      entry.told = true;
+      if (entry.status.has_ended()) entry.order = {};
+      if (entry.transfer) transfers.emplace_back(entry.transfer)->cancel(false);
+    }
+    save();
+  }
+  for (const std::shared_ptr<Transfer>& transfer : transfers) {
+    wait_for_end(*transfer);
+    note_end(reply.transfers.emplace_back(transfer->status()).id);
+  }
+}
+
+std::vector<TransferStatus> Stager::statuses(const std::vector<uint64_t>& ids) const {
+  const auto status_of = [](const Entry& entry) {
+    return entry.transfer ? entry.transfer->status() : entry.status;
+  };
+  const std::lock_guard lock(mutex_);
+  std::vector<TransferStatus> found;
+  for (const uint64_t id : ids) {
+    if (!entries_.contains(id)) no_such_transfer(id);
+    found.push_back(status_of(entries_.at(id)));
+  }
+  if (!ids.empty()) return found;
+  for (const auto& [id, entry] : entries_) found.push_back(status_of(entry));
+  return found;
 }
 
 std::vector<TransferStatus> Stager::running() const {
-  const std::lock_guard lock(mutex_);
-  std::vector<TransferStatus> statuses;
-  statuses.reserve(running_.size());
-  for (const auto& [number, running] : running_) {
-    statuses.push_back({name_of(running.direction), running.transfer->route(), running.transfer->totals()});
+  std::vector<TransferStatus> found = statuses({});
+  std::erase_if(found, [](const TransferStatus& status) { return status.has_ended(); });
+  return found;
+}
+
+std::vector<Route> Stager::conclude(const Caller& caller, Reply& reply) {
+  std::unique_lock lock(mutex_);
+  std::map<uint64_t, std::shared_ptr<Transfer>> transfers;
+  for (const auto& [id, entry] : entries_) {
+    if (!entry.transfer) continue;
+    const Order& order = entry.transfer->order();
+    if (order.options.watch || order.stage_out.empty()) entry.transfer->cancel(order.options.watch);
+    transfers[id] = entry.transfer;
   }
-  return statuses;
+  lock.unlock();
+  for (const auto& [id, transfer] : transfers) {
+    wait_for_end(*transfer, caller);
+    note_end(id);
+  }
+
+  lock.lock();
+  std::map<uint64_t, Order> owed;
+  for (auto& [id, entry] : entries_) {
+    // A wrong source that the user has heard of is no data to lose.
+    if (entry.told)
+      std::erase_if(entry.order.stage_out, [&](const Route& one) { return !buffer_has(one.source); });
+    if (!entry.order.stage_out.empty()) owed[id] = entry.order;
+  }
+  lock.unlock();
+  std::vector<Route> all_failed;
+  for (const auto& [id, order] : owed) {
+    const std::vector<Route> failed = run(order, caller, reply);
+    all_failed.insert(all_failed.end(), failed.begin(), failed.end());
+    const std::lock_guard again(mutex_);
+    if (entries_.contains(id)) entries_.at(id).order.stage_out = failed;
+    save();
+  }
+  return all_failed;
+}
+
+void Stager::forgive(const std::function<bool(const Route&)>& is_saved) {
+  const std::lock_guard lock(mutex_);
+  size_t count = 0;
+  for (auto& [id, entry] : entries_) {
+    if (entry.status.has_ended()) count += std::erase_if(entry.order.stage_out, is_saved);
+  }
+  if (count > 0) save();
+}
+
+void Stager::cancel_all() {
+  std::vector<std::shared_ptr<Transfer>> transfers;
+  {
+    const std::lock_guard lock(mutex_);
+    cancelled_ = true;
+    for (const auto& [id, entry] : entries_) {
+      if (entry.transfer) transfers.emplace_back(entry.transfer)->cancel(false);
+    }
+  }
+  for (const std::shared_ptr<Transfer>& transfer : transfers) wait_for_end(*transfer);
 }
 
 bool Stager::buffer_has(const std::string& path) {

@@ -1,42 +1,75 @@
-// Runs a buffer's transfers, and knows which are under way.
+// Runs a buffer's transfers. Those in the background are written down, and a new daemon takes them up again.
 #pragma once
 
-#include <functional>
 #include <map>
 
-#include "services/staging/transfer.h"
+#include "services/buffer/home.h"
+#include "services/buffer/protocol.h"
+#include "services/daemon/transfer.h"
 
 namespace headpond::services {
 
-enum class Direction { kIn, kOut };
+// The one who asked for something.
+struct Caller {
+  std::function<bool()> has_gone = [] { return false; };
+  std::function<void(const TransferStatus&)> show_progress;  // May be empty.
+};
 
-// Whether the one who asked has gone, so that the work should end.
-using Abandoned = std::function<bool()>;
-
-// Any thread may use it.
+// Any thread may use it. A transfer's id that names none throws a Failure.
 class Stager {
  public:
-  Stager(fs::Volume& volume, fs::Holder holder, const std::string& mount_path);
+  // `is_first` says that no daemon has served the buffer before.
+  Stager(fs::Volume& volume, fs::Holder holder, Home home, const Record& record, bool is_first);
 
-  // Adds to the reply's totals. If the transfer fails, sets the reply's status and adds lines to its message.
-  bool run(Direction direction, const Route& route, const Abandoned& abandoned, Reply& reply);
+  // Waits for the transfer, and cancels it if the caller goes. Adds its outcome to the reply, and returns the
+  // routes out that failed.
+  std::vector<Route> run(Order order, const Caller& caller, Reply& reply);
 
-  void cancel_all();  // Also those that have yet to start.
+  TransferStatus start(Order order);
+  // With no ids: all in the background whose end nobody has heard of. A watch is awaited for one pass.
+  void wait(std::vector<uint64_t> ids, const Caller& caller, Reply& reply);
+  void cancel(const std::vector<uint64_t>& ids, Reply& reply);
+  // With no ids: all that are under way, and the last of those that ended in the background.
+  std::vector<TransferStatus> statuses(const std::vector<uint64_t>& ids) const;
   std::vector<TransferStatus> running() const;
+
+  // Before the buffer goes. Ends the watches and what comes in, and waits for what goes out. Then it copies
+  // what was watched, and what failed and was not saved since. Returns the routes that are still not staged
+  // out.
+  std::vector<Route> conclude(const Caller& caller, Reply& reply);
+  void forgive(const std::function<bool(const Route&)>& is_saved);
+
+  void cancel_all();  // Also those that have yet to start. Returns when they have ended.
   bool buffer_has(const std::string& path);
 
  private:
-  struct Running {
-    Direction direction;
-    Transfer* transfer;
+  static constexpr ptrdiff_t kMaxAtOnce = 4;  // In the background, apart from watches.
+  static constexpr size_t kMaxRemembered = 256;
+
+  struct Entry : SavedTransfer {
+    std::shared_ptr<Transfer> transfer;  // Until it has ended, and may be a little longer.
+    bool in_background = false;
   };
 
+  void launch(uint64_t id, Entry& entry);
+  void note_end(uint64_t id);
+  void save();
+  TransferStatus await(uint64_t id, const Caller& caller);
+  std::shared_ptr<Transfer> transfer_of(uint64_t id) const;
+
+  const Home home_;
   const std::unique_ptr<Store> host_;
   const std::unique_ptr<Store> volume_;
-  const std::string identity_;
-  mutable std::mutex mutex_;
-  std::map<unsigned, Running> running_;  // Each has the lowest number that was free.
-  std::atomic<bool> cancelled_ = false;
+  Ledger ledger_;
+  Throttle throttle_;
+  const JobNode job_;
+  const Transfer::Means means_;
+  std::counting_semaphore<> turns_{kMaxAtOnce};
+
+  mutable std::mutex mutex_;  // For the rest.
+  std::map<uint64_t, Entry> entries_;
+  uint64_t last_id_ = 0;
+  bool cancelled_ = false;
 };
 
 }  // namespace headpond::services

@@ -5,6 +5,7 @@
 
 #include "services/base/failure.h"
 #include "services/base/text.h"
+#include "services/staging/peers.h"
 
 namespace headpond::services {
 namespace {
@@ -28,39 +29,25 @@ Status copy_mode_and_times(Store& to, const struct stat& attributes, mode_t mode
 
 }  // namespace
 
-std::string TransferContext::draft_name(const std::string& name) const {
-  return ".headpond-" + digest(identity_ + "/" + name, 8) + ".part";
-}
-
 void TransferContext::fail(const std::string& source, const std::string& destination,
-                           const std::string& cause) {
-  const std::lock_guard lock(mutex_);
-  if (++failed_ > kMaxReportedFailures) return;
-  failures_.push_back(fmt::format("{} to {}: {}", shell_quote(source), shell_quote(destination), cause));
+                           const std::string& cause) const {
+  tally.fail(fmt::format("cannot stage {} {} to {}: {}", direction, shell_quote(source),
+                         shell_quote(destination), cause));
 }
 
-void TransferContext::fail(const std::string& source, const std::string& destination, Status status) {
+void TransferContext::fail(const std::string& source, const std::string& destination, Status status) const {
   fail(source, destination,
        status == fs::kLeftVolume ? "a link leads out of the buffer" : error_text(status));
 }
 
-std::vector<std::string> TransferContext::failures() const {
-  const std::lock_guard lock(mutex_);
-  return failures_;
-}
-
-TransferTotals TransferContext::totals() const {
-  const std::lock_guard lock(mutex_);
-  return {files, directories, bytes, failed_};
-}
-
-Status copy_metadata(TransferContext& context, Store::Handle source, const struct stat& attributes,
+Status copy_metadata(const TransferContext& context, Store::Handle source, const struct stat& attributes,
                      Store::Handle destination) {
   // In this order, since a change of owner drops capabilities, and the mode may forbid setting attributes.
   const mode_t mode = copy_owner(context.to, attributes, destination, "");
   std::vector<Store::Attribute> extended;
   if (const Status status = context.from.get_attributes(source, extended)) return status;
   for (const Store::Attribute& attribute : extended) {
+    if (attribute.name == kMarkAttribute) continue;
     const Status status = context.to.set_attribute(destination, attribute);
     // As with cp -a, a destination need not support them. Other name spaces are the site's affair.
     if (status != 0 && status != ENOTSUP && attribute.name.starts_with("user.")) return status;

@@ -1,47 +1,46 @@
 // What all the threads of one transfer share.
 #pragma once
 
-#include <atomic>
-#include <mutex>
-
-#include "services/buffer/protocol.h"
-#include "services/staging/store.h"
+#include "services/staging/filter.h"
+#include "services/staging/ledger.h"
+#include "services/staging/tally.h"
+#include "services/staging/throttle.h"
 
 namespace headpond::services {
 
+// This buffer, as one of the nodes of a job. See peers.h.
+struct JobNode {
+  std::string job;  // Both are digests.
+  std::string node;
+  int64_t started_ns;  // Since 1970.
+};
+
 // Any thread may use it.
-class TransferContext {
- public:
-  static constexpr size_t kMaxReportedFailures = 10;
-
-  TransferContext(Store& source_store, Store& destination_store, std::string identity)
-      : from(source_store), to(destination_store), identity_(std::move(identity)) {}
-
-  // The name that an item has until it is complete. A retry picks the same, and so clears away what a
-  // killed daemon left.
-  std::string draft_name(const std::string& name) const;
-
-  void fail(const std::string& source, const std::string& destination, const std::string& cause);
-  void fail(const std::string& source, const std::string& destination, Status status);
-  std::vector<std::string> failures() const;
-  TransferTotals totals() const;
-
+struct TransferContext {
   Store& from;
   Store& to;
-  std::atomic<bool> cancelled = false;
-  std::atomic<uint64_t> files = 0;
-  std::atomic<uint64_t> directories = 0;
-  std::atomic<uint64_t> bytes = 0;
+  Tally& tally;
+  Ledger& ledger;
+  Throttle& throttle;
+  const char* direction;  // For messages.
 
- private:
-  const std::string identity_;
-  mutable std::mutex mutex_;
-  uint64_t failed_ = 0;
-  std::vector<std::string> failures_;
+  // Tells the drafts of this buffer from those of others. It outlasts the daemon, so that a retry finds them.
+  std::string identity;
+  const JobNode* job = nullptr;
+  Selector selects = make_selector({}, {});
+  bool verify = false;
+
+  // Files that have a writer, or that change or go meanwhile, are left for later and are no failure.
+  bool only_closed = false;
+  // Called with the source's path for each item, but directories, once the destination has that version.
+  std::function<void(const std::string&, const Store::Version&)> on_delivery;
+
+  void fail(const std::string& source, const std::string& destination, const std::string& cause) const;
+  void fail(const std::string& source, const std::string& destination, Status status) const;
 };
 
 // Gives the destination the source's owner (where allowed), extended attributes, mode and times.
-Status copy_metadata(TransferContext& context, Store::Handle source, const struct stat& attributes,
+Status copy_metadata(const TransferContext& context, Store::Handle source, const struct stat& attributes,
                      Store::Handle destination);
 
 // The same for what cannot be opened, and so without extended attributes.

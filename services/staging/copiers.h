@@ -24,6 +24,7 @@ class Copiers {
     std::shared_ptr<FileCopy> file;
   };
 
+  void hire();
   void work();
   std::optional<Task> take(bool was_busy);
   std::shared_ptr<FileCopy> begin(const Item& item);

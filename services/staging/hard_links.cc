@@ -1,5 +1,7 @@
 #include "services/staging/hard_links.h"
 
+#include "services/staging/draft.h"
+
 namespace headpond::services {
 
 bool HardLinks::claim(const Item& item, const struct stat& attributes) {
@@ -14,31 +16,36 @@ bool HardLinks::claim(const Item& item, const struct stat& attributes) {
     return false;
   }
   const std::string path = group.path;
+  const Store::Version version = group.version;
   if (group.seen >= attributes.st_nlink) groups_.erase(found);
   lock.unlock();
-  link(item, attributes, path);
+  link(item, version, path);
   return false;
 }
 
-void HardLinks::settle(const Item& item, const struct stat& attributes, bool copied) {
+void HardLinks::settle(const Item& item, const struct stat& attributes, const Store::Version* copied) {
   if (attributes.st_nlink < 2) return;
-  const std::string path = copied ? item.destination_path().substr(join_path(top_path_, "").size()) : "";
+  const Store::Version version = copied != nullptr ? *copied : Store::Version();
+  const std::string path =
+      copied != nullptr ? item.destination_path().substr(join_path(top_path_, "").size()) : "";
   std::unique_lock lock(mutex_);
   const auto found = groups_.find({attributes.st_dev, attributes.st_ino});
   Group& group = found->second;
   group.settled = true;
   group.path = path;
+  group.version = version;
   const std::vector<Item> waiting = std::exchange(group.waiting, {});
   if (group.seen >= attributes.st_nlink) groups_.erase(found);
   lock.unlock();
-  for (const Item& other : waiting) link(other, attributes, path);
+  for (const Item& other : waiting) link(other, version, path);
 }
 
-void HardLinks::link(const Item& item, const struct stat& attributes, const std::string& path) const {
-  if (path.empty()) {
+void HardLinks::link(const Item& item, const Store::Version& version, const std::string& path) const {
+  if (!path.empty()) {
+    if (S_ISREG(version.attributes.st_mode)) item.context().tally.done_bytes += version.attributes.st_size;
+    copy_as_link(item, version, top_, path);
+  } else if (!item.context().only_closed && !item.context().tally.cancelled) {
     item.fail("it is another name of a file that could not be copied");
-  } else {
-    copy_as_link(item, attributes.st_mode & S_IFMT, top_, path);
   }
 }
 

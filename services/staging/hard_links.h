@@ -15,17 +15,18 @@ class HardLinks {
   // True if the item is the first name of its file: the caller copies it, then calls settle.
   // Otherwise the item is linked to that copy, now or once there is one.
   bool claim(const Item& item, const struct stat& attributes);
-  void settle(const Item& item, const struct stat& attributes, bool copied);
+  void settle(const Item& item, const struct stat& attributes, const Store::Version* copied);
 
  private:
   struct Group {
     bool settled = false;
     std::string path;  // Of the copy, from the top. Empty if there is none.
+    Store::Version version;
     nlink_t seen = 0;
     std::vector<Item> waiting;
   };
 
-  void link(const Item& item, const struct stat& attributes, const std::string& path) const;
+  void link(const Item& item, const Store::Version& version, const std::string& path) const;
 
   const Store::Handle top_;
   const std::string top_path_;

@@ -66,6 +66,12 @@ Status HostStore::stat(Handle handle, const std::string& name, struct stat& resu
   return status_of(fstatat(number(handle), name.c_str(), &result, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH));
 }
 
+Status HostStore::version(Handle handle, const std::string& name, bool /*find_writer*/, Version& result) {
+  const Status status = stat(handle, name, result.attributes);
+  result.identity = result.attributes.st_ino;
+  return status;
+}
+
 Status HostStore::set_owner(Handle handle, const std::string& name, uid_t uid, gid_t gid) {
   return status_of(fchownat(number(handle), name.c_str(), uid, gid, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH));
 }
@@ -88,13 +94,16 @@ Status HostStore::get_attributes(Handle handle, std::vector<Attribute>& attribut
   if (listed != 0) return listed == ENOTSUP ? 0 : listed;
   for (const std::string& name : split(names, std::string_view("\0", 1))) {
     std::string value;
-    const Status status = read_sized(value, [&](char* bytes, size_t size) {
-      return fgetxattr(number(handle), name.c_str(), bytes, size);
-    });
+    const Status status = get_attribute(handle, name, value);
     if (status == 0) attributes.push_back({name, std::move(value)});
     if (status != 0 && status != ENODATA && name.starts_with("user.")) return status;
   }
   return 0;
+}
+
+Status HostStore::get_attribute(Handle handle, const std::string& key, std::string& value) {
+  return read_sized(
+      value, [&](char* bytes, size_t size) { return fgetxattr(number(handle), key.c_str(), bytes, size); });
 }
 
 Status HostStore::set_attribute(Handle handle, const Attribute& attribute) {
@@ -144,6 +153,10 @@ Status HostStore::unlink(Handle directory, const std::string& name) {
   return status_of(unlinkat(number(directory), name.c_str(), 0));
 }
 
+Status HostStore::remove_directory(Handle directory, const std::string& name) {
+  return status_of(unlinkat(number(directory), name.c_str(), AT_REMOVEDIR));
+}
+
 Result<Store::Range> HostStore::find_data(Handle file, uint64_t offset) {
   const off_t start = lseek(number(file), static_cast<off_t>(offset), SEEK_DATA);
   const off_t end = start < 0 ? start : lseek(number(file), start, SEEK_HOLE);
@@ -167,6 +180,8 @@ Status HostStore::truncate(Handle file, uint64_t size) { return status_of(ftrunc
 void HostStore::start_sync(Handle file, Range range) {
   sync_file_range(number(file), range.start, range.end - range.start, SYNC_FILE_RANGE_WRITE);
 }
+
+void HostStore::drop_cache(Handle file) { posix_fadvise(number(file), 0, 0, POSIX_FADV_DONTNEED); }
 
 Status HostStore::sync(Handle handle) {
   const Status status = status_of(fsync(number(handle)));

@@ -1,6 +1,6 @@
 #include "services/staging/item.h"
 
-#include <cstdio>
+#include "services/base/system.h"
 
 namespace headpond::services {
 
@@ -14,30 +14,31 @@ bool DirectorySyncer::covers(Store::Handle directory) const {
   return device_ && store_.stat(directory, "", found) == 0 && found.st_dev == *device_;
 }
 
-Status DirectorySyncer::sync(Store::Handle directory, bool covered) {
-  return covered && ++count_ > kOneByOne ? 0 : store_.sync(directory);
+Status DirectorySyncer::sync(Store::Handle handle, bool covered) {
+  return covered && ++count_ > kOneByOne ? 0 : store_.sync(handle);
 }
 
 Status DirectorySyncer::finish() { return count_ > kOneByOne ? store_.sync_all(top_) : 0; }
 
-DirectoryPair::DirectoryPair(TransferContext& transfer_context, DirectorySyncer& syncer, Side source_side,
-                             Side destination_side, std::optional<struct stat> attributes)
+DirectoryPair::DirectoryPair(const TransferContext& transfer_context, DirectorySyncer& top_syncer,
+                             Side source_side, Side destination_side, std::optional<struct stat> attributes)
     : context(transfer_context),
       source(std::move(source_side)),
       destination(std::move(destination_side)),
-      syncs_in_bulk(syncer.covers(*destination.handle)),
-      syncer_(syncer),
+      syncs_in_bulk(top_syncer.covers(*destination.handle)),
+      syncer(top_syncer),
       attributes_(attributes) {}
 
 DirectoryPair::~DirectoryPair() {
-  Status status = attributes_ ? copy_metadata(context, *source.handle, *attributes_, *destination.handle) : 0;
+  if (!attributes_) return;
+  Status status = copy_metadata(context, *source.handle, *attributes_, *destination.handle);
   // Another user's directory, which we may only put things in.
   if (status == EPERM || status == EBADF) status = 0;
-  if (status == 0) status = syncer_.sync(*destination.handle, syncs_in_bulk);
+  if (status == 0) status = syncer.sync(*destination.handle, syncs_in_bulk);
   if (status != 0) {
     context.fail(source.path, destination.path, status);
-  } else if (attributes_) {
-    ++context.directories;
+  } else {
+    ++context.tally.directories;
   }
 }
 
@@ -46,70 +47,30 @@ std::string join_path(const std::string& directory, const std::string& name) {
   return directory.ends_with('/') ? directory + name : directory + "/" + name;
 }
 
-Status Item::make_draft(fs::Callback<Status(const std::string&)> make) const {
-  const std::string draft = draft_name();
-  const Status status = make(draft);
-  if (status != EEXIST) return status;
-  remove_draft();
-  return make(draft);
+std::string directory_of(const std::string& path) {
+  const std::string parent = parent_path(path);
+  return parent.empty() ? "." : parent;
 }
 
-void Item::remove_draft() const { context().to.unlink(destination_directory(), draft_name()); }
-
-bool Item::publish(mode_t type) const {
-  Store& to = context().to;
-  const std::string draft = draft_name();
-  Status status = to.rename(destination_directory(), draft, destination_name, RENAME_NOREPLACE);
-  if (status == EEXIST || status == EINVAL || status == ENOSYS) {  // The last two: the flag is unknown there.
-    struct stat found {};
-    const bool taken = to.stat(destination_directory(), destination_name, found) == 0;
-    const mode_t found_type = found.st_mode & S_IFMT;
-    if (taken && found_type != S_IFREG && found_type != S_IFLNK && found_type != type) {
-      remove_draft();
-      fail(found_type == S_IFDIR ? "a directory is in the way" : "a special file is in the way");
-      return false;
-    }
-    status = to.rename(destination_directory(), draft, destination_name, 0);
-    // A rename between two names of one file leaves both.
-    if (taken && found.st_nlink > 1) remove_draft();
-  }
-  if (status != 0) {
-    remove_draft();
-    fail(status);
-    return false;
-  }
-  ++context().files;
-  return true;
+Status open_side(Store& store, const std::string& path, bool make, DirectoryPair::Side& side) {
+  const Result<Store::Handle> handle = store.open_path(path, make);
+  if (handle) side = {{store, *handle}, path};
+  return handle.error();
 }
 
-bool copy_special(const Item& item, const struct stat& attributes) {
-  Store& to = item.context().to;
-  const Store::Handle directory = item.destination_directory();
-  const mode_t type = attributes.st_mode & S_IFMT;
-  std::string target;
-  Status status =
-      type == S_IFLNK ? item.context().from.read_link(item.source_directory(), item.source_name, target) : 0;
-  const auto make = [&](const std::string& draft) {
-    return type == S_IFLNK ? to.make_symlink(directory, draft, target)
-                           : to.make_node(directory, draft, type | 0600, attributes.st_rdev);
-  };
-  if (status == 0) status = item.make_draft(make);
-  if (status == 0) status = copy_metadata(to, attributes, directory, item.draft_name());
-  if (status == 0) return item.publish(type);
-  item.remove_draft();
-  item.fail(status);
-  return false;
+void Item::fail(const std::string& cause) const { context().fail(source_path(), destination_path(), cause); }
+
+void Item::fail(Status status) const {
+  struct stat found {};
+  if (context().only_closed && context().from.stat(source_directory(), source_name, found) == ENOENT) return;
+  context().fail(source_path(), destination_path(), status);
 }
 
-void copy_as_link(const Item& item, mode_t type, Store::Handle top, const std::string& path) {
-  const auto make = [&](const std::string& draft) {
-    return item.context().to.link(top, path, item.destination_directory(), draft);
-  };
-  if (const Status status = item.make_draft(make)) {
-    item.fail(status);
-  } else {
-    item.publish(type);
-  }
+void Item::deliver(const Store::Version& version, bool copied) const {
+  ++(copied ? context().tally.files : context().tally.skipped);
+  if (copied) context().ledger.note(destination_path(), version);
+  if (delivered != nullptr) *delivered = true;
+  if (context().on_delivery) context().on_delivery(source_path(), version);
 }
 
 }  // namespace headpond::services

@@ -1,6 +1,7 @@
 // The directories of a transfer, and the items in them.
 #pragma once
 
+#include "services/staging/contents.h"
 #include "services/staging/context.h"
 
 namespace headpond::services {
@@ -12,7 +13,7 @@ class DirectorySyncer {
 
   // Whether Store::sync_all on the top directory covers this one.
   bool covers(Store::Handle directory) const;
-  Status sync(Store::Handle directory, bool covered);
+  Status sync(Store::Handle handle, bool covered);  // Also serves for a file that needed no copying.
   Status finish();
 
  private:
@@ -31,55 +32,48 @@ class DirectoryPair {
   struct Side {
     Opened handle;
     std::string path;
+    bool is_new = false;  // This transfer made it.
   };
 
-  // Without `attributes` the copy is only the place where a single item goes, and keeps its own.
-  DirectoryPair(TransferContext& context, DirectorySyncer& syncer, Side source_side, Side destination_side,
-                std::optional<struct stat> attributes);
+  // Without `attributes` the copy is only the place where single items go: it keeps its own, and is not
+  // synced.
+  DirectoryPair(const TransferContext& context, DirectorySyncer& top_syncer, Side source_side,
+                Side destination_side, std::optional<struct stat> attributes);
   ~DirectoryPair();
 
-  TransferContext& context;
+  const TransferContext& context;
   const Side source;
   const Side destination;
   const bool syncs_in_bulk;
+  DirectorySyncer& syncer;
 
  private:
-  DirectorySyncer& syncer_;
   const std::optional<struct stat> attributes_;
 };
 
 std::string join_path(const std::string& directory, const std::string& name);
+std::string directory_of(const std::string& path);
+Status open_side(Store& store, const std::string& path, bool make, DirectoryPair::Side& side);
 
 struct Item {
   std::shared_ptr<DirectoryPair> directory;
   std::string source_name;
   std::string destination_name;
+  std::atomic<bool>* delivered = nullptr;  // For an item that is a route by itself.
 
-  TransferContext& context() const { return directory->context; }
+  const TransferContext& context() const { return directory->context; }
   Store::Handle source_directory() const { return *directory->source.handle; }
   Store::Handle destination_directory() const { return *directory->destination.handle; }
+  Place source() const { return {context().from, source_directory(), source_name}; }
+  Place destination() const { return {context().to, destination_directory(), destination_name}; }
   std::string source_path() const { return join_path(directory->source.path, source_name); }
   std::string destination_path() const { return join_path(directory->destination.path, destination_name); }
-  std::string draft_name() const { return context().draft_name(destination_name); }
 
-  template <typename Cause>
-  void fail(const Cause& cause) const {
-    context().fail(source_path(), destination_path(), cause);
-  }
+  void fail(const std::string& cause) const;
+  void fail(Status status) const;
 
-  // Calls `make` with the draft's name, and again after removing a draft that was in the way.
-  Status make_draft(fs::Callback<Status(const std::string&)> make) const;
-  void remove_draft() const;
-
-  // Gives the draft the item's name, in place of a file, a link, or something of its own type. Counts the
-  // item as done, or as failed and removes the draft.
-  bool publish(mode_t type) const;
+  // The destination now has this version, by our doing or not.
+  void deliver(const Store::Version& version, bool copied) const;
 };
-
-// Copies a symbolic link, FIFO, socket or device. Returns whether it did.
-bool copy_special(const Item& item, const struct stat& attributes);
-
-// Makes the item a hard link to `path`, which is relative to `top`.
-void copy_as_link(const Item& item, mode_t type, Store::Handle top, const std::string& path);
 
 }  // namespace headpond::services

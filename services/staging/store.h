@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -15,6 +16,8 @@ namespace headpond::services {
 
 using fs::Result;
 using fs::Status;
+
+inline constexpr const char* kInsideMount = "that is the buffer's own mount";
 
 // Any thread may call any method. Errors are errno values. No method follows a link in `name` unless it says
 // so.
@@ -35,6 +38,15 @@ class Store {
     uint64_t end;
   };
 
+  // What shows whether a file has changed. See fingerprint().
+  struct Version {
+    struct stat attributes {};
+    uint64_t identity = 0;
+    uint64_t changes = 0;
+    bool was_mapped = false;  // It may change without showing it here.
+    bool has_writer = false;
+  };
+
   virtual ~Store() = default;
 
   // A path to the same place that has no symbolic link in it. Its last parts need not exist.
@@ -47,12 +59,15 @@ class Store {
   virtual Result<Handle> open(Handle directory, const std::string& name, int flags, mode_t mode) = 0;
   virtual Status close(Handle handle) = 0;
 
-  // An empty name means the handle itself, here and in the three setters.
+  // An empty name means the handle itself, in this group.
   virtual Status stat(Handle handle, const std::string& name, struct stat& result) = 0;
+  // Only the volume can find writers. If it does, the rest but `attributes` means nothing.
+  virtual Status version(Handle handle, const std::string& name, bool find_writer, Version& result) = 0;
   virtual Status set_owner(Handle handle, const std::string& name, uid_t uid, gid_t gid) = 0;
   virtual Status set_mode(Handle handle, const std::string& name, mode_t mode) = 0;
   virtual Status set_times(Handle handle, const std::string& name, timespec accessed, timespec modified) = 0;
   virtual Status get_attributes(Handle handle, std::vector<Attribute>& attributes) = 0;
+  virtual Status get_attribute(Handle handle, const std::string& key, std::string& value) = 0;
   virtual Status set_attribute(Handle handle, const Attribute& attribute) = 0;
 
   // Replaces `entries` with the next few, "." and ".." among them. None are left at the end.
@@ -63,6 +78,7 @@ class Store {
   virtual Status link(Handle from, const std::string& path, Handle directory, const std::string& name) = 0;
   virtual Status rename(Handle directory, const std::string& from, const std::string& to, unsigned flags) = 0;
   virtual Status unlink(Handle directory, const std::string& name) = 0;
+  virtual Status remove_directory(Handle directory, const std::string& name) = 0;
 
   // The first run of data at or after `offset`. ENXIO if there is none.
   virtual Result<Range> find_data(Handle file, uint64_t offset) = 0;
@@ -71,6 +87,7 @@ class Store {
   virtual Status truncate(Handle file, uint64_t size) = 0;
 
   virtual void start_sync(Handle file, Range range) = 0;  // A hint.
+  virtual void drop_cache(Handle file) = 0;               // So that reads come from the storage.
   virtual Status sync(Handle handle) = 0;
   // Whether sync_all makes everything on the handle's file system durable, and reports what went wrong.
   virtual bool can_sync_all(Handle handle) = 0;

@@ -4,6 +4,7 @@
 #include "fs/description.h"
 #include "fs/file.h"
 #include "fs/names.h"
+#include "fs/version.h"
 #include "fs/xattr.h"
 #include "services/base/system.h"
 #include "services/base/text.h"
@@ -74,6 +75,23 @@ class VolumeStore final : public Store {
     const Result<fs::Node> found = find(handle, name);
     return found ? fs::stat(session(), *found, result) : found.error();
   }
+  Status version(Handle handle, const std::string& name, bool find_writer, Version& result) override {
+    const Result<fs::Node> found = find(handle, name);
+    if (!found) return found.error();
+    result = {.identity = fs::raw(*found)};
+    const Status status = fs::stat(session(), *found, result.attributes);
+    if (status != 0 || !S_ISREG(result.attributes.st_mode)) return status;
+    const auto is_written = [&] {
+      return result.has_writer = find_writer && *fs::has_writer(session(), *found);
+    };
+    // First so as not to hold a writer up, and again because one may have come meanwhile.
+    if (is_written()) return 0;
+    const Result<fs::FileVersion> version = fs::version_of(session(), *found);
+    if (!version || is_written()) return version.error();
+    result.changes = version->changes;
+    result.was_mapped = version->was_mapped;
+    return fs::stat(session(), *found, result.attributes);
+  }
   Status set_owner(Handle handle, const std::string& name, uid_t uid, gid_t gid) override {
     const Result<fs::Node> found = find(handle, name);
     return found ? fs::set_owner(session(), own_credentials(), *found, uid, gid) : found.error();
@@ -93,13 +111,16 @@ class VolumeStore final : public Store {
     if (listed != 0) return listed;
     for (const std::string& name : split(names, std::string_view("\0", 1))) {
       std::string value;
-      const Status status = read_sized(value, [&](std::span<char> bytes) {
-        return fs::get_xattr(session(), who_, node(handle), name, bytes);
-      });
+      const Status status = get_attribute(handle, name, value);
       if (status == 0) attributes.push_back({name, std::move(value)});
       if (status != 0 && status != ENODATA) return status;
     }
     return 0;
+  }
+  Status get_attribute(Handle handle, const std::string& key, std::string& value) override {
+    return read_sized(value, [&](std::span<char> bytes) {
+      return fs::get_xattr(session(), who_, node(handle), key, bytes);
+    });
   }
   Status set_attribute(Handle handle, const Attribute& attribute) override {
     return fs::set_xattr(session(), who_, node(handle), attribute.name, attribute.value, 0);
@@ -147,6 +168,10 @@ class VolumeStore final : public Store {
     fs::Path path(node(directory), name);
     return fs::unlink(session(), who_, path);
   }
+  Status remove_directory(Handle directory, const std::string& name) override {
+    fs::Path path(node(directory), name);
+    return fs::remove_directory(session(), who_, path);
+  }
 
   Result<Range> find_data(Handle file, uint64_t offset) override {
     const Result<uint64_t> start = fs::seek(session(), description(file), offset, SEEK_DATA);
@@ -167,6 +192,7 @@ class VolumeStore final : public Store {
   }
 
   void start_sync(Handle /*file*/, Range /*range*/) override {}
+  void drop_cache(Handle /*file*/) override {}
   Status sync(Handle handle) override { return fs::sync(session(), description(handle)); }
   bool can_sync_all(Handle /*handle*/) override { return true; }
   Status sync_all(Handle /*handle*/) override { return volume_.sync(); }

@@ -1,8 +1,10 @@
-#include "services/command/routes.h"
+#include "services/buffer/routes.h"
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <filesystem>
+#include <set>
 
 #include "services/base/failure.h"
 #include "services/base/system.h"
@@ -11,7 +13,7 @@
 namespace headpond::services {
 namespace {
 
-std::vector<std::string> split_at_colons(std::string_view text) {
+std::vector<std::string> split_at_colons(std::string_view text, const Placeholders& placeholders) {
   std::vector<std::string> parts(1);
   for (size_t i = 0; i < text.size(); ++i) {
     if (text[i] == ':') {
@@ -21,6 +23,7 @@ std::vector<std::string> split_at_colons(std::string_view text) {
       parts.back() += text[i];
     }
   }
+  for (std::string& part : parts) part = expand(part, placeholders);
   return parts;
 }
 
@@ -46,7 +49,8 @@ std::string buffer_side(const std::string& path, const std::string& mount) {
 
 std::string host_side(const std::string& path, const std::string& mount) {
   if (path.empty()) throw Failure("a path to stage is empty", kExitUsage);
-  std::string resolved = canonical_path(path);
+  std::string resolved = std::filesystem::path(path).lexically_normal();
+  if (!is_within(resolved, mount)) resolved = canonical_path(path);
   if (is_within(resolved, mount)) {
     throw Failure(
         fmt::format("{} is in the buffer\nOne side of a transfer must be outside it.", shell_quote(resolved)),
@@ -57,8 +61,19 @@ std::string host_side(const std::string& path, const std::string& mount) {
 
 }  // namespace
 
-Route parse_stage_in(std::string_view text, const std::string& mount) {
-  const std::vector<std::string> parts = split_at_colons(text);
+std::string expand(std::string_view path, const Placeholders& placeholders) {
+  std::string text;
+  for (size_t i = 0; i < path.size(); ++i) {
+    const char next = path[i] == '%' && i + 1 < path.size() && !placeholders.empty() ? path[i + 1] : '\0';
+    const auto found = placeholders.find(next);
+    text += found != placeholders.end() ? found->second : std::string(1, path[i]);
+    if (found != placeholders.end() || next == '%') ++i;
+  }
+  return text;
+}
+
+Route parse_stage_in(std::string_view text, const std::string& mount, const Placeholders& placeholders) {
+  const std::vector<std::string> parts = split_at_colons(text, placeholders);
   if (parts.size() > 2 || parts.front().empty() || parts.back().empty())
     refuse_form("--stage-in", text, "SRC or SRC:DST");
   if (parts.size() == 2) return make_route_in(parts[0], parts[1], mount);
@@ -66,8 +81,8 @@ Route parse_stage_in(std::string_view text, const std::string& mount) {
   return make_route_in(parts[0], name.empty() ? "." : name, mount);
 }
 
-Route parse_stage_out(std::string_view text, const std::string& mount) {
-  const std::vector<std::string> parts = split_at_colons(text);
+Route parse_stage_out(std::string_view text, const std::string& mount, const Placeholders& placeholders) {
+  const std::vector<std::string> parts = split_at_colons(text, placeholders);
   if (parts.size() != 2 || parts[0].empty() || parts[1].empty()) refuse_form("--stage-out", text, "SRC:DST");
   return make_route_out(parts[0], parts[1], mount);
 }
@@ -78,6 +93,28 @@ Route make_route_in(const std::string& source, const std::string& destination, c
 
 Route make_route_out(const std::string& source, const std::string& destination, const std::string& mount) {
   return {buffer_side(source, mount), host_side(destination, mount)};
+}
+
+std::vector<Route> without(const std::vector<Route>& routes, const std::vector<Route>& others) {
+  std::set<Route> seen(others.begin(), others.end());
+  std::vector<Route> rest;
+  std::ranges::copy_if(routes, std::back_inserter(rest),
+                       [&](const Route& one) { return seen.insert(one).second; });
+  return rest;
+}
+
+std::function<bool(const Route&)> saved_by(const Order& order, const std::vector<Route>& failed) {
+  const TransferOptions& options = order.options;
+  std::set<std::string> sources;
+  if (!options.dry_run && options.include.empty() && options.exclude.empty()) {
+    for (const Route& route : without(order.stage_out, failed)) sources.insert(route.source);
+  }
+  return [sources = std::move(sources)](const Route& route) {
+    for (std::string path = route.source; !path.empty(); path = parent_path(path)) {
+      if (sources.contains(path)) return true;
+    }
+    return sources.contains(".");
+  };
 }
 
 }  // namespace headpond::services

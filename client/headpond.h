@@ -1,0 +1,54 @@
+/* Headpond's calls for programs that run in a buffer. Link with -lheadpond.
+ *
+ * Any thread may call them. They allocate no memory. On failure they return -1 and set errno:
+ *   ENOTCONN   the program runs in no buffer, or the buffer has stopped
+ *   EINVAL     a path is empty or on the wrong side of the buffer, or a flag is unknown
+ *   ESRCH      there is no such transfer
+ *   EINTR      a signal handler ran during headpond_wait; the transfer goes on
+ */
+#ifndef HEADPOND_H
+#define HEADPOND_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define HEADPOND_API __attribute__((visibility("default")))
+
+/* As `headpond stage --verify`. */
+#define HEADPOND_VERIFY 1u
+
+/* A transfer's state. */
+#define HEADPOND_DONE 0
+#define HEADPOND_RUNNING 1
+#define HEADPOND_FAILED 2
+#define HEADPOND_CANCELLED 3
+
+struct headpond_progress {
+  uint64_t files;       /* That the destination now has. */
+  uint64_t failed;      /* Items. */
+  uint64_t done_bytes;  /* Copied, or found to need no copying. */
+  uint64_t total_bytes; /* 0 until it is known. */
+  char error[1024];     /* What failed and why, a line for each item. Empty if nothing has. */
+};
+
+/* Start a transfer, as `headpond stage in|out --async` does, and return its id, which is positive. It goes on
+ * if the program ends. A relative path starts from the buffer's root on the buffer's side, and from the
+ * working directory on the other. */
+HEADPOND_API int64_t headpond_stage_in(const char* source, const char* destination, unsigned flags);
+HEADPOND_API int64_t headpond_stage_out(const char* source, const char* destination, unsigned flags);
+
+/* Return the transfer's state: at once, or when it has ended. `progress` may be NULL. */
+HEADPOND_API int headpond_poll(int64_t transfer, struct headpond_progress* progress);
+HEADPOND_API int headpond_wait(int64_t transfer, struct headpond_progress* progress);
+
+/* Returns 0 once the transfer has ended. Files that were complete stay at the destination. */
+HEADPOND_API int headpond_cancel(int64_t transfer);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,170 @@
+#include "services/daemon/transfer.h"
+
+#include <fmt/core.h>
+
+#include "services/staging/copy_routes.h"
+#include "services/staging/watch.h"
+
+namespace headpond::services {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kCancelCheckPeriod = 50ms;
+constexpr auto kWatchPeriod = 100ms;
+constexpr auto kWatchRetryPeriod = 2s;
+constexpr int kRestPerLook = 20;  // So that watching a large tree takes a small share of a core.
+
+std::chrono::nanoseconds thread_time() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
+
+}  // namespace
+
+Transfer::Transfer(const Means& means, uint64_t id, Order order, Manner manner)
+    : means_(means),
+      id_(id),
+      order_(std::move(order)),
+      manner_(std::move(manner)),
+      throttle_(order_.options.bandwidth, &means.throttle),
+      failed_stage_out_(order_.stage_out),
+      thread_([this] { run(); }) {}
+
+TransferContext Transfer::context(bool inward, Tally& tally) {
+  return {.from = inward ? means_.host : means_.volume,
+          .to = inward ? means_.volume : means_.host,
+          .tally = tally,
+          .ledger = means_.ledger,
+          .throttle = throttle_,
+          .direction = inward ? "in" : "out",
+          .identity = means_.identity,
+          .job = inward ? nullptr : means_.job,
+          .selects = make_selector(order_.options.include, order_.options.exclude),
+          .verify = order_.options.verify};
+}
+
+bool Transfer::take_turn() {
+  while (manner_.turns != nullptr && !tally_.cancelled) {
+    if (manner_.turns->try_acquire_for(kCancelCheckPeriod)) return true;
+  }
+  return false;
+}
+
+void Transfer::run() {
+  const bool has_turn = take_turn();
+  {
+    const std::lock_guard lock(mutex_);
+    state_ = order_.options.watch ? TransferState::kWatching : TransferState::kRunning;
+    begun_ = Clock::now();
+  }
+  try {
+    order_.options.watch ? watch() : copy();
+  } catch (const std::exception& error) {
+    tally_.fail(std::string("cannot stage: ") + error.what());
+  }
+  if (has_turn) manner_.turns->release();
+  {
+    const std::lock_guard lock(mutex_);
+    const bool cancelled = tally_.cancelled;
+    error_ = describe_failures();
+    state_ = cancelled        ? TransferState::kCancelled
+             : error_.empty() ? TransferState::kDone
+                              : TransferState::kFailed;
+    if (cancelled) error_ += fmt::format("{}transfer {} was cancelled", error_.empty() ? "" : "\n", id_);
+    ended_ = Clock::now();
+    changed_.notify_all();
+  }
+  if (manner_.on_end) manner_.on_end();
+}
+
+void Transfer::copy() {
+  if (order_.options.dry_run) {
+    const auto list = [&](const Route& file) {
+      if (would_copy_.size() < kMaxListedFiles) would_copy_.push_back(file);
+    };
+    rehearse(context(true, tally_), order_.stage_in, list);
+    return rehearse(context(false, tally_), order_.stage_out, list);
+  }
+  Tally unheard;  // What cannot be measured will fail to be copied too.
+  std::jthread measurer;
+  if (manner_.measures) {
+    measurer = std::jthread([&](const std::stop_token& stop) {
+      const std::stop_callback give_up(stop, [&] { unheard.cancelled = true; });
+      tally_.total_bytes = measure(context(true, unheard), order_.stage_in) +
+                           measure(context(false, unheard), order_.stage_out);
+    });
+  }
+  copy_routes(context(true, tally_), order_.stage_in);
+  failed_stage_out_ = copy_routes(context(false, tally_), order_.stage_out);
+}
+
+void Transfer::watch() {
+  Watch watch(context(false, tally_), order_.stage_out.at(0), order_.options.keep);
+  std::unique_lock lock(mutex_);
+  while (!tally_.cancelled) {
+    const uint64_t ticket = tickets_;
+    const bool hurried = ticket != redeemed_;
+    lock.unlock();
+    tally_.forget_failures();
+    const std::chrono::nanoseconds before = thread_time();
+    watch.pass(hurried);
+    const std::chrono::nanoseconds rest = kRestPerLook * (thread_time() - before);
+    lock.lock();
+    error_ = describe_failures();
+    if (!tally_.cancelled) redeemed_ = ticket;
+    changed_.notify_all();
+    changed_.wait_for(lock, rest + (error_.empty() ? kWatchPeriod : kWatchRetryPeriod),
+                      [&] { return tally_.cancelled || tickets_ != redeemed_; });
+  }
+}
+
+std::string Transfer::describe_failures() const {
+  const std::vector<std::string> failures = tally_.failures();
+  std::string text;
+  for (const std::string& failure : failures) text.append(text.empty() ? "" : "\n").append(failure);
+  const uint64_t unlisted = tally_.totals().failed - failures.size();
+  return unlisted == 0 ? text : fmt::format("{}\nand {} more", text, unlisted);
+}
+
+TransferStatus Transfer::status() const {
+  const bool inward = !order_.stage_in.empty();
+  const std::vector<Route>& routes = inward ? order_.stage_in : order_.stage_out;
+  const std::lock_guard lock(mutex_);
+  TransferStatus status{.id = id_,
+                        .state = state_,
+                        .direction = inward ? "in" : "out",
+                        .route = routes.empty() ? Route() : routes[0],
+                        .routes = order_.stage_in.size() + order_.stage_out.size(),
+                        .totals = tally_.totals(),
+                        .error = error_};
+  if (state_ == TransferState::kDone) status.totals.total_bytes = status.totals.done_bytes;
+  if (state_ != TransferState::kQueued) {
+    status.seconds =
+        std::chrono::duration<double>((status.has_ended() ? ended_ : Clock::now()) - begun_).count();
+  }
+  return status;
+}
+
+void Transfer::cancel(bool will_resume) {
+  const std::lock_guard lock(mutex_);
+  tally_.will_resume = will_resume;
+  tally_.cancelled = true;
+  changed_.notify_all();
+}
+
+bool Transfer::wait_for_end(std::chrono::milliseconds time) const { return wait_for_pass(UINT64_MAX, time); }
+
+uint64_t Transfer::hurry() {
+  const std::lock_guard lock(mutex_);
+  changed_.notify_all();
+  return ++tickets_;
+}
+
+bool Transfer::wait_for_pass(uint64_t ticket, std::chrono::milliseconds time) const {
+  std::unique_lock lock(mutex_);
+  return changed_.wait_for(lock, time, [&] { return state_ >= TransferState::kDone || redeemed_ >= ticket; });
+}
+
+}  // namespace headpond::services

@@ -1,0 +1,38 @@
+// How far a transfer has come and what went wrong in it, and the switch that ends it.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+
+#include "services/buffer/transfers.h"
+
+namespace headpond::services {
+
+// Any thread may use it.
+class Tally {
+ public:
+  static constexpr size_t kMaxReportedFailures = 10;
+
+  void fail(const std::string& line);
+  std::vector<std::string> failures() const;
+  void forget_failures();
+  TransferTotals totals() const;
+
+  std::atomic<bool> cancelled = false;
+  std::atomic<bool> will_resume = false;  // After cancelling, large drafts stay for the next attempt.
+
+  // As in TransferTotals.
+  std::atomic<uint64_t> files = 0;
+  std::atomic<uint64_t> skipped = 0;
+  std::atomic<uint64_t> directories = 0;
+  std::atomic<uint64_t> bytes = 0;
+  std::atomic<uint64_t> done_bytes = 0;
+  std::atomic<uint64_t> total_bytes = 0;
+
+ private:
+  mutable std::mutex mutex_;
+  uint64_t failed_ = 0;
+  std::vector<std::string> failures_;
+};
+
+}  // namespace headpond::services
