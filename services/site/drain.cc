@@ -14,6 +14,7 @@
 #include "services/base/text.h"
 #include "services/base/volume_access.h"
 #include "services/buffer/mount_point.h"
+#include "services/command/manifest.h"
 #include "services/site/notes.h"
 #include "services/site/process.h"
 #include "services/site/verbs.h"
@@ -54,7 +55,7 @@ struct Drained {
 void add_line(std::string& text, const std::string& line) { text += (text.empty() ? "" : "\n") + line; }
 
 // Leaves the daemon stopped.
-Drained drain(Control& control, const Routes& routes, bool skip_absent) {
+Drained drain(const Slot& slot, Control& control, const Routes& routes, bool skip_absent) {
   const BufferStatus status = insist(control, {}).status;
   const fs::Activity& done = status.activity;
   Drained drained{.untouched = done.writes + done.creates + done.renames + done.other_changes ==
@@ -64,8 +65,9 @@ Drained drain(Control& control, const Routes& routes, bool skip_absent) {
   for (size_t index = 0; index < routes.size(); ++index) {
     skip_absent&& absent[index] ? drained.absent.push_back(index) : present.push_back(routes[index]);
   }
-  if (const Reply reply = insist(control, {.verb = Verb::kStage, .stage_out = present});
-      reply.exit_status != 0) {
+  Request request{.verb = Verb::kStage, .stage_out = present};
+  request.options.bandwidth = slot.drain_bytes_per_second;
+  if (const Reply reply = insist(control, request); reply.exit_status != 0) {
     drained.owed = present;
     drained.failure = reply.message;
   }
@@ -87,7 +89,7 @@ Drained drain_once(const Slot& slot, const Notes& notes) {
   Control control(home_of(slot));
   const bool was_stopped = !control.home().read_record();
   if (was_stopped) start_daemon(slot, slot.name, slot.mount_path());
-  Drained drained = drain(control, *plan, true);
+  Drained drained = drain(slot, control, *plan, true);
   if (drained.untouched && !was_stopped) notes.write(note::kUntouched);
   if (!drained.owed.empty()) notes.write(note::kFailure, drained.failure);
   notes.write_routes(note::kOwed, drained.owed);
@@ -165,6 +167,8 @@ void empty_directory(const std::string& path) {
 }  // namespace
 
 int drain_in_job(const Slot& slot) {
+  // A job's --signal comes shortly before its time limit, and is meant for its own steps.
+  for (const int number : {SIGHUP, SIGINT, SIGUSR1, SIGUSR2}) std::signal(number, SIG_IGN);
   const Notes notes(slot);
   const Descriptor lock = notes.lock();
   const Drained drained = drain_once(slot, notes);
@@ -227,13 +231,13 @@ int retry_drain(const Slot& slot, const Words& stage_out) {
   const Descriptor lock = notes.lock();
   if (slot.is_given_up()) return 0;  // By a retry that had the lock before us.
   const std::optional<Routes> owed = notes.read_routes(note::kOwed);
-  const Routes routes = !stage_out.empty() ? routes_out(stage_out, slot.mount_path(), {})
+  const Routes routes = !stage_out.empty() ? read_routes(stage_out, Direction::kOut, slot.mount_path(), {})
                         : owed             ? *owed
                                            : notes.read_routes(note::kPlan).value_or(Routes());
   const std::string name = "kept-" + slot.name;
   Control control(Home::named(name));
   if (!control.home().read_record()) start_daemon(slot, name, "");
-  const Drained drained = drain(control, routes, stage_out.empty() && !owed);
+  const Drained drained = drain(slot, control, routes, stage_out.empty() && !owed);
   if (drained.owed.empty() && drained.absent.size() < routes.size()) {
     slot.give_up();
     return 0;

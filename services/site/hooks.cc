@@ -103,11 +103,12 @@ void set_aside(const Site& site, const Space& space, const Slot& slot) {
     make_users_directory(path, slot);
 }
 
+// If even this cannot be written, the job fails for want of a record.
 void refuse(uint64_t job, const std::string& why) {
-  write_file(
-      run_directory(job) + "/refusal",
-      fmt::format("there is no buffer on {}: {}", variable("SLURMD_NODENAME").value_or("this node"), why),
-      0644);
+  const std::string node = variable("SLURMD_NODENAME").value_or("this node");
+  carry_on_after([&] {
+    write_file(run_directory(job) + "/refusal", fmt::format("there is no buffer on {}: {}", node, why), 0644);
+  });
 }
 
 bool has_file(uint64_t job, const char* name) {
@@ -156,9 +157,12 @@ int launch_buffer(uint64_t job) {
 int run_epilog(uint64_t job) {
   umask(022);
   if (has_file(job, "/launched")) {
-    const Slot slot = Slot::read(run_directory(job));
-    if (run_as_user(slot, "finish", slot.drain_seconds).late)
-      tell_user(fmt::format("{} was not drained within {}", slot.name, format_duration(slot.drain_seconds)));
+    carry_on_after([&] {
+      const Slot slot = Slot::read(run_directory(job));
+      if (run_as_user(slot, "finish", slot.drain_seconds).late)
+        tell_user(
+            fmt::format("{} was not drained within {}", slot.name, format_duration(slot.drain_seconds)));
+    });
   }
   if (access(kRunRoot, F_OK) != 0 && access(kSitePath, F_OK) != 0) return 0;
   ensure_roots_directory(kRunRoot);

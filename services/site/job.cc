@@ -8,6 +8,7 @@
 #include "services/base/system.h"
 #include "services/base/text.h"
 #include "services/command/environment.h"
+#include "services/command/manifest.h"
 #include "services/site/notes.h"
 #include "services/site/process.h"
 #include "services/site/verbs.h"
@@ -15,7 +16,7 @@
 namespace headpond::services {
 namespace {
 
-Letters letters_of(const Slot& slot) {
+Placeholders letters_of(const Slot& slot) {
   const std::string job = std::to_string(slot.job);
   return {{'j', job},
           {'A', variable("SLURM_ARRAY_JOB_ID").value_or(job)},
@@ -32,11 +33,12 @@ void stage_in(const Slot& slot, const JobRequest& request, Control& control, con
   const bool has_paths = !request.stage_in.empty() || !request.stage_out.empty();
   if (chdir(directory.c_str()) != 0 && has_paths)
     fail_with_errno("cannot enter the job's working directory " + shell_quote(directory));
-  const Letters letters = letters_of(slot);
-  const std::vector<Route> plan = routes_out(request.stage_out, slot.mount_path(), letters);
-  const Reply reply = insist(control, {.verb = Verb::kPrepare,
-                                       .stage_in = routes_in(request.stage_in, slot.mount_path(), letters),
-                                       .lasting = true});
+  const Placeholders letters = letters_of(slot);
+  const std::vector<Route> plan = read_routes(request.stage_out, Direction::kOut, slot.mount_path(), letters);
+  const Reply reply =
+      insist(control, {.verb = Verb::kPrepare,
+                       .stage_in = read_routes(request.stage_in, Direction::kIn, slot.mount_path(), letters),
+                       .lasting = true});
   if (reply.exit_status != 0) throw Failure(reply.message);
   if (!reply.status.record.fuse) {
     const std::string lack = slot.node + " does not let users mount with FUSE";

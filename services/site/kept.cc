@@ -13,6 +13,7 @@
 #include "services/base/text.h"
 #include "services/site/cgroup.h"
 #include "services/site/process.h"
+#include "services/site/scheduler.h"
 #include "services/site/verbs.h"
 
 namespace headpond::services {
@@ -56,12 +57,18 @@ bool is_current(const Slot& slot) {
          Slot::read(run_directory(slot.job)).name == slot.name;
 }
 
-// False if Slurm cannot be asked.
-bool has_ended(const Slot& slot) {
-  const Outcome outcome =
-      ask_slurm(slot.slurm_bin, {"squeue", "--all", "--noheader", "--format=%A", "--nodelist=" + slot.node});
-  return outcome.status == 0 &&
-         std::ranges::count(split(outcome.output, " \n"), std::to_string(slot.job)) == 0;
+void collect_slot(const Slot& slot, Doubt doubt) {
+  if (slot.kept_until != 0) {
+    const bool is_late = slot.kept_until <= now();
+    if (is_late) tell_user(fmt::format("the kept buffer {} of {} has expired", slot.name, slot.user));
+    if (is_late || slot.is_given_up()) remove_slot(slot);
+  } else if (!is_current(slot)) {
+    end_slot(slot);  // The node has been rebooted.
+  } else {
+    const std::optional<ProcessEntry> slurmd = read_process(static_cast<pid_t>(slot.slurmd_pid));
+    const bool doubted = doubt == Doubt::kEveryJob || !slurmd || slurmd->name != "slurmd";
+    if (doubted && job_has_ended(slot)) end_job(slot.job);
+  }
 }
 
 std::vector<Slot> kept_slots() {
@@ -83,6 +90,14 @@ Slot find_kept(const std::string& name) {
 
 }  // namespace
 
+void carry_on_after(const std::function<void()>& step) {
+  try {
+    step();
+  } catch (const std::exception& error) {
+    tell_user(error.what());
+  }
+}
+
 Descriptor lock_node() {
   if (mkdir(kRunRoot, 0755) == 0) chmod(kRunRoot, 0755);
   return lock_file(std::string(kRunRoot) + "/lock");
@@ -92,24 +107,14 @@ void end_job(uint64_t job) {
   const std::string directory = run_directory(job);
   if (const std::string cgroup = read_file(directory + "/launched").value_or(""); !cgroup.empty())
     remove_buffer_cgroup(cgroup);
-  if (access((directory + "/record").c_str(), F_OK) == 0) end_slot(Slot::read(directory));
+  if (access((directory + "/record").c_str(), F_OK) == 0)
+    carry_on_after([&] { end_slot(Slot::read(directory)); });
   remove_entries(directory);
 }
 
 void collect(const Site& site, Doubt doubt) {
-  for (const Slot& slot : Slot::all(site)) {
-    if (slot.kept_until != 0) {
-      const bool is_late = slot.kept_until <= now();
-      if (is_late) tell_user(fmt::format("the kept buffer {} of {} has expired", slot.name, slot.user));
-      if (is_late || slot.is_given_up()) remove_slot(slot);
-    } else if (!is_current(slot)) {
-      end_slot(slot);  // The node has been rebooted.
-    } else {
-      const std::optional<ProcessEntry> slurmd = read_process(static_cast<pid_t>(slot.slurmd_pid));
-      const bool doubted = doubt == Doubt::kEveryJob || !slurmd || slurmd->name != "slurmd";
-      if (doubted && has_ended(slot)) end_job(slot.job);
-    }
-  }
+  for (const Slot& slot : Slot::all(site)) carry_on_after([&] { collect_slot(slot, doubt); });
+  carry_on_after([&] { withhold_kept_space(site); });
 }
 
 int list_kept(Format format) {

@@ -1,10 +1,15 @@
 // What becomes of a slot after its job: it goes, or is kept until it is drained, purged or out of time.
 #pragma once
 
+#include <functional>
+
 #include "services/command/commands.h"
 #include "services/site/slot.h"
 
 namespace headpond::services {
+
+// Reports a failure and returns. A user can cause one, by filling a file system, and root's work must go on.
+void carry_on_after(const std::function<void()>& step);
 
 // Held by root while it makes or removes slots.
 Descriptor lock_node();

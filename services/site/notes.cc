@@ -51,14 +51,16 @@ std::string working_directory_of(const Slot& slot) { return read_request_file(sl
 Home home_of(const Slot& slot) { return Home(canonical_path(slot.runtime_path()) + "/" + slot.name); }
 
 void start_daemon(const Slot& slot, const std::string& name, const std::string& mount) {
+  const JobRequest request = request_of(slot);
   GivenSettings given;
   const auto give = [&](const char* setting, const std::string& value) {
     given[setting] = {{value}, setting};
   };
   give("pool", slot.pool_path());
   give("size", std::to_string(slot.size_bytes));
+  if (slot.node_count > 1) give("job", slot.name + "-" + request.stamp);
   mount.empty() ? give("no-fuse", "true") : give("mount", mount);
-  umask(request_of(slot).umask & (S_IRWXG | S_IRWXO));
+  umask(request.umask & (S_IRWXG | S_IRWXO));
   start_buffer(name, interpret(given), Format::kText);
 }
 

@@ -7,7 +7,6 @@
 #include "fs/pool.h"
 #include "services/base/failure.h"
 #include "services/base/text.h"
-#include "services/command/routes.h"
 
 namespace headpond::services {
 namespace {
@@ -54,6 +53,7 @@ Space decode_space(const Site& site, const std::string& text) {
 // Each word is a letter for its kind, a value, and a zero byte.
 std::string encode_request(const JobRequest& request) {
   std::string words = fmt::format("m{}", request.umask) + '\0';
+  words += 's' + request.stamp + '\0';
   for (const std::string& text : request.stage_in) words += 'i' + text + '\0';
   for (const std::string& text : request.stage_out) words += 'o' + text + '\0';
   if (!request.preload) words += {'f', '\0'};
@@ -75,6 +75,7 @@ JobRequest decode_request(const std::string& text) {
   for (const std::string& word : split(words, {"\0", 1})) {
     switch (word[0]) {
       case 'm': std::from_chars(word.data() + 1, word.data() + word.size(), request.umask); break;
+      case 's': request.stamp = word.substr(1); break;
       case 'i': request.stage_in.push_back(word.substr(1)); break;
       case 'o': request.stage_out.push_back(word.substr(1)); break;
       case 'f': request.preload = false; break;
@@ -83,20 +84,6 @@ JobRequest decode_request(const std::string& text) {
     }
   }
   return request;
-}
-
-std::vector<Route> routes_in(const std::vector<std::string>& texts, const std::string& mount,
-                             const Letters& /*letters*/) {
-  std::vector<Route> routes;
-  for (const std::string& text : texts) routes.push_back(parse_stage_in(text, mount));
-  return routes;
-}
-
-std::vector<Route> routes_out(const std::vector<std::string>& texts, const std::string& mount,
-                              const Letters& /*letters*/) {
-  std::vector<Route> routes;
-  for (const std::string& text : texts) routes.push_back(parse_stage_out(text, mount));
-  return routes;
 }
 
 }  // namespace headpond::services

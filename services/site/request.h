@@ -2,11 +2,9 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <string>
 #include <vector>
 
-#include "services/buffer/record.h"
 #include "services/site/site_file.h"
 
 namespace headpond::services {
@@ -34,18 +32,10 @@ struct JobRequest {
   bool preload = true;
   bool datawarp = false;
   unsigned umask = 022;
+  std::string stamp;  // Tells this job from others with its number, on another cluster or long ago.
 };
 
 std::string encode_request(const JobRequest& request);
 JobRequest decode_request(const std::string& text);
-
-// What each %LETTER stands for.
-using Letters = std::map<char, std::string>;
-
-// Reads the manifests among `texts`. Relative paths start from the working directory.
-std::vector<Route> routes_in(const std::vector<std::string>& texts, const std::string& mount,
-                             const Letters& letters);
-std::vector<Route> routes_out(const std::vector<std::string>& texts, const std::string& mount,
-                              const Letters& letters);
 
 }  // namespace headpond::services

@@ -2,9 +2,12 @@
 #include <fmt/core.h>
 #include <sys/stat.h>
 
+#include <chrono>
+
 #include "services/base/failure.h"
 #include "services/base/system.h"
 #include "services/base/text.h"
+#include "services/command/manifest.h"
 #include "services/site/datawarp.h"
 #include "services/site/process.h"
 #include "services/site/verbs.h"
@@ -21,10 +24,10 @@ void check_staging(const JobRequest& request) {
   };
   const std::string mount = "/$HEADPOND_DIR";
   for (const std::string& text : request.stage_in) {
-    if (is_readable_now(text)) routes_in({text}, mount, {});
+    if (is_readable_now(text)) read_routes({text}, Direction::kIn, mount, {});
   }
   for (const std::string& text : request.stage_out) {
-    if (is_readable_now(text)) routes_out({text}, mount, {});
+    if (is_readable_now(text)) read_routes({text}, Direction::kOut, mount, {});
   }
 }
 
@@ -64,6 +67,7 @@ int submit_job(const Words& options) {
   const Space space = choose_space(site, request.pool, request.size);
   check_staging(request);
   request.umask = umask(0);
+  request.stamp = std::to_string(std::chrono::system_clock::now().time_since_epoch().count());
 
   const std::string encoded = encode_request(request);
   if (encoded.size() > kMaxEncodedBytes)

@@ -1,3 +1,0 @@
-#pragma once
-
-#include "services/buffer/routes.h"
