@@ -19,7 +19,9 @@ def buffer(headpond):
 @pytest.fixture
 def ask(headpond):
     """Runs `headpond stage status|wait|cancel`, and returns its JSON."""
-    return lambda *words, **more: json.loads(headpond("stage", *words, "--buffer=pond", "--json", **more).stdout)
+    return lambda *words, **more: json.loads(
+        headpond("stage", *words, "--buffer=pond", "--json", **more).stdout
+    )
 
 
 def start(buffer, source, destination, *options):
@@ -73,7 +75,7 @@ def test_failure_that_was_mended_does_not_keep_the_buffer(buffer, ask, headpond,
 
 def test_watch_waits_for_the_last_writer_and_finishes_when_the_buffer_stops(buffer, ask, headpond, tmp_path):
     watch = buffer.stage("out", "ckpt", tmp_path, "--watch").stdout.strip()
-    script = 'cd "$HEADPOND_DIR"; mkdir ckpt; exec 3> ckpt/open; echo half >&3; echo 1 > ckpt/closed; echo go; read'
+    script = 'cd "$HEADPOND_DIR"; mkdir ckpt; exec 3> ckpt/open; echo >&3; : > ckpt/closed; echo go; read'
     with running(headpond.path, "exec", "pond", "--", "bash", "-c", script):
         assert support.wait_until((tmp_path / "closed").exists)
         ask("wait", watch)

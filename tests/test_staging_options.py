@@ -33,7 +33,9 @@ def test_manifests_of_both_kinds_stage_a_job_in_and_out(in_buffer, tmp_path):
     (tmp_path / "tree").mkdir()
     for name in ("a b", "c", "tree/d"):
         (tmp_path / name).write_text(name)
-    (tmp_path / "in").write_bytes(b'\xef\xbb\xbf# inputs\r\n"a b"\t/unifyfs/x/a\r\n\r\nc /unifyfs/x/\r\ntree x/t')
+    (tmp_path / "in").write_bytes(
+        b'\xef\xbb\xbf# inputs\r\n"a b"\t/unifyfs/x/a\r\n\r\nc /unifyfs/x/\r\ntree x/t'
+    )
     (tmp_path / "out-7").write_text("$DW_JOB_PRIVATE/x results-%j\n")
     in_buffer("true", options=["--stage-in=@in", "--stage-out=@out-%j", "--expand=j=7"], cwd=tmp_path)
     assert files_in(tmp_path / "results-7") == ["a", "c", "t/d"]
@@ -75,7 +77,9 @@ def test_patterns_choose_the_files_and_a_dry_run_only_lists_them(buffer, tmp_pat
 def test_dry_run_or_a_part_does_not_release_a_kept_buffer(headpond, tmp_path):
     (tmp_path / "blocked").touch()
     script = 'echo text > "$HEADPOND_DIR/f"'
-    headpond("run", "--size=32M", "--stage-out=.:blocked/x", "--", "sh", "-c", script, cwd=tmp_path, status=74)
+    headpond(
+        "run", "--size=32M", "--stage-out=.:blocked/x", "--", "sh", "-c", script, cwd=tmp_path, status=74
+    )
     name = listed(headpond)[0]["name"]
     for option in ("--dry-run", "--exclude=f", "--verify"):
         assert len(listed(headpond)) == 1
@@ -99,7 +103,9 @@ def test_unchanged_files_are_skipped_and_verify_finds_a_damaged_copy(buffer, tmp
 def test_change_through_a_mapping_that_left_no_time_is_not_skipped(buffer, tmp_path):
     buffer.shell("echo old > f")
     buffer.stage("out", "f", tmp_path / "f")
-    store = "import mmap, os; m = mmap.mmap(os.open('f', os.O_RDWR), 0); m[:3] = b'new'; os.kill(os.getpid(), 9)"
+    store = (
+        "import mmap, os; m = mmap.mmap(os.open('f', os.O_RDWR), 0); m[:3] = b'new'; os.kill(os.getpid(), 9)"
+    )
     buffer.shell('python3 -c "$1"; true', store)
     buffer.stage("out", "f", tmp_path / "f")
     assert (tmp_path / "f").read_text() == "new\n"
@@ -124,7 +130,16 @@ def test_interrupted_file_resumes_and_still_gets_what_changed_meanwhile(buffer, 
 def test_buffers_bandwidth_holds_its_own_staging_back(headpond, tmp_path):
     (tmp_path / "in").write_bytes(bytes(MIB))
     begun = time.monotonic()
-    headpond("run", "--size=32M", "--bandwidth=4M/s", "--stage-in=in", "--stage-out=in:out", "--", "true", cwd=tmp_path)
+    headpond(
+        "run",
+        "--size=32M",
+        "--bandwidth=4M/s",
+        "--stage-in=in",
+        "--stage-out=in:out",
+        "--",
+        "true",
+        cwd=tmp_path,
+    )
     assert time.monotonic() - begun > 0.45
 
 
@@ -134,7 +149,10 @@ def test_terminal_gets_a_progress_bar_and_a_pipe_does_not(buffer, headpond, tmp_
     ours, theirs = pty.openpty()
     words = [headpond.path, "stage", "out", "--buffer=pond", "--bandwidth=2M", "f", tmp_path / "f"]
     shown = b""
-    with subprocess.Popen(words, stderr=theirs, env=os.environ | {"TERM": "xterm"}), contextlib.suppress(OSError):
+    with (
+        subprocess.Popen(words, stderr=theirs, env=os.environ | {"TERM": "xterm"}),
+        contextlib.suppress(OSError),
+    ):
         os.close(theirs)
         while more := os.read(ours, 4096):
             shown += more
@@ -194,8 +212,12 @@ def test_nodes_of_one_job_do_not_replace_each_others_files(headpond, runtime_dir
 def test_benchmark_reports_every_part_and_clears_up(headpond, tmp_path):
     sizes = ["--repeats=1", "--large-mib=4", "--small-files=50", "--many-files=50"]
     env = {"HEADPOND_BUILD": headpond.path.parents[1]}
-    if support.execute("dd", "if=/dev/zero", "count=0", "oflag=direct", f"of={tmp_path}/probe", status=None).returncode:
+    if support.execute(
+        "dd", "if=/dev/zero", "count=0", "oflag=direct", f"of={tmp_path}/probe", status=None
+    ).returncode:
         pytest.skip("the temporary directory takes no direct I/O")
-    table = support.execute(support.ROOT / "bench/staging", f"--destination={tmp_path}", *sizes, env=env).stdout
+    table = support.execute(
+        support.ROOT / "bench/staging", f"--destination={tmp_path}", *sizes, env=env
+    ).stdout
     assert [row for row in ("| dd |", "| cp -a |", "peak memory") if row not in table] == []
     assert os.listdir(tmp_path) == ["probe"]

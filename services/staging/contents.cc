@@ -50,9 +50,9 @@ uint64_t fingerprint(const Store::Version& version) {
   const uint64_t words[] = {version.identity,
                             version.changes,
                             facts.st_dev,
-                            uint64_t(facts.st_size),
-                            uint64_t(in_nanoseconds(facts.st_mtim)),
-                            uint64_t(in_nanoseconds(facts.st_ctim))};
+                            static_cast<uint64_t>(facts.st_size),
+                            static_cast<uint64_t>(in_nanoseconds(facts.st_mtim)),
+                            static_cast<uint64_t>(in_nanoseconds(facts.st_ctim))};
   return XXH3_64bits(words, sizeof words);
 }
 

@@ -150,7 +150,12 @@ void FileCopy::copy_part(Store::Range part, std::span<char> buffer) {
     advance(length);
     offset += length;
   }
-  if (part.end - part.start >= kEarlySyncBytes) context.to.start_sync(*copy_, part);
+  if (part.end - part.start == kPartBytes) {
+    // A large file would fill the job's memory with cache. Other threads keep the storage busy meanwhile.
+    if (const Status status = context.to.write_back(*copy_, part)) fail(status);
+  } else if (part.end - part.start >= kEarlySyncBytes) {
+    context.to.start_sync(*copy_, part);
+  }
 }
 
 // The piece is half as long as the buffer.

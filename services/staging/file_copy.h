@@ -42,7 +42,7 @@ class FileCopy {
   bool can_resume();
   std::optional<Store::Range> claim_part();
   void copy_part(Store::Range part, std::span<char> buffer);
-  Status copy_piece(std::span<char> bytes, uint64_t offset, uint64_t& sum);
+  Status copy_piece(std::span<char> buffer, uint64_t offset, uint64_t& sum);
   bool source_stood_still(std::span<char> buffer);
   Status check_pieces(Store& store, Store::Handle file, std::span<char> buffer) const;
   void begin_again();

@@ -183,6 +183,15 @@ void HostStore::start_sync(Handle file, Range range) {
 
 void HostStore::drop_cache(Handle file) { posix_fadvise(number(file), 0, 0, POSIX_FADV_DONTNEED); }
 
+Status HostStore::write_back(Handle file, Range range) {
+  const auto length = static_cast<off_t>(range.end - range.start);
+  const Status status = status_of(
+      sync_file_range(number(file), range.start, length,
+                      SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER));
+  posix_fadvise(number(file), range.start, length, POSIX_FADV_DONTNEED);
+  return status == ENOSYS || status == EINVAL || status == ENOTSUP ? 0 : status;
+}
+
 Status HostStore::sync(Handle handle) {
   const Status status = status_of(fsync(number(handle)));
   // Some file systems cannot sync a directory, and nothing can sync one that may not be read.

@@ -36,6 +36,7 @@ class HostStore : public Store {
   Status truncate(Handle file, uint64_t size) override;
   void start_sync(Handle file, Range range) override;
   void drop_cache(Handle file) override;
+  Status write_back(Handle file, Range range) override;
   Status sync(Handle handle) override;
   bool can_sync_all(Handle handle) override;
   Status sync_all(Handle handle) override;

@@ -88,6 +88,9 @@ class Store {
 
   virtual void start_sync(Handle file, Range range) = 0;  // A hint.
   virtual void drop_cache(Handle file) = 0;               // So that reads come from the storage.
+  // Waits until the range is written, and frees its cache. It is not durable yet, but an error is told only
+  // here.
+  virtual Status write_back(Handle file, Range range) = 0;
   virtual Status sync(Handle handle) = 0;
   // Whether sync_all makes everything on the handle's file system durable, and reports what went wrong.
   virtual bool can_sync_all(Handle handle) = 0;

@@ -193,6 +193,7 @@ class VolumeStore final : public Store {
 
   void start_sync(Handle /*file*/, Range /*range*/) override {}
   void drop_cache(Handle /*file*/) override {}
+  Status write_back(Handle /*file*/, Range /*range*/) override { return 0; }
   Status sync(Handle handle) override { return fs::sync(session(), description(handle)); }
   bool can_sync_all(Handle /*handle*/) override { return true; }
   Status sync_all(Handle /*handle*/) override { return volume_.sync(); }
