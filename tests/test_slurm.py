@@ -62,7 +62,8 @@ def fail_to_stage_out(cluster, *options):
 # Jobs that go well.
 
 RING = r"""
-// usage: ring DIRECTORY STEP. Each rank adds its neighbour's number to its own, from one checkpoint to the next.
+// usage: ring DIRECTORY STEP
+// Each rank adds its neighbour's number to its own, from one checkpoint to the next.
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -86,9 +87,9 @@ int main(int count, char** words) {
 
 
 def test_mpi_job_checkpoints_over_two_steps_and_a_dependent_job_restarts(cluster):
-    if not shutil.which("mpicc.mpich"):
-        pytest.skip("MPICH is not installed")
-    support.execute("mpicc.mpich", "-xc", "-", "-o", cluster.work / "ring", stdin=RING)
+    if not shutil.which("mpicc.openmpi"):
+        pytest.skip("Open MPI is not installed")
+    support.execute("mpicc.openmpi", "-xc", "-", "-o", cluster.work / "ring", stdin=RING)
     (cluster.work / "inputs").mkdir()
     (cluster.work / "inputs/0.0").write_text("1\n")
     (cluster.work / "inputs/0.1").write_text("10\n")
@@ -97,12 +98,12 @@ def test_mpi_job_checkpoints_over_two_steps_and_a_dependent_job_restarts(cluster
     first = cluster.submit(
         "#SBATCH --nodes=3 --bb-size=64M\n#SBATCH --bb-stage-in=inputs/0.%n:ckpt/0.%n\n"
         "#SBATCH --bb-stage-out=ckpt:first\n"
-        "srun ./ring $HEADPOND_DIR/ckpt 0\nsrun ./ring $HEADPOND_DIR/ckpt 1\n"
+        "srun --mpi=pmix ./ring $HEADPOND_DIR/ckpt 0\nsrun --mpi=pmix ./ring $HEADPOND_DIR/ckpt 1\n"
     )
     second = cluster.submit(
         "#SBATCH --nodes=3 --bb-medium=disk --bb-size=64M\n"
         "#SBATCH --bb-stage-in=first:ckpt --bb-stage-out=ckpt/3.%n:second/%n\n"
-        "srun ./ring $HEADPOND_DIR/ckpt 2\n",
+        "srun --mpi=pmix ./ring $HEADPOND_DIR/ckpt 2\n",
         f"--dependency=afterok:{first.id}",
     )
 
