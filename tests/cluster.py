@@ -34,6 +34,8 @@ def why_no_cluster():
         return "Slurm and its headers were not installed before the build"
     if subprocess.run(["unshare", "--net", "--mount", "--pid", "--fork", "true"], check=False).returncode:
         return "the Slurm testbed needs the right to make namespaces"
+    if not all(os.access(f"/sys/fs/cgroup/{name}/tasks", os.W_OK) for name in ("freezer", "memory")):
+        return "the Slurm testbed needs cgroups of version 1"
     return support.why_no_fuse()
 
 
@@ -77,7 +79,6 @@ class Cluster:
             pytest.fail(f"slurm/testbed ended with status {self.testbed.wait()}", pytrace=False)
         self.login = child_of(child_of(self.testbed.pid))
         self.site = self.path / "etc/headpond/site.toml"
-        self.has_cgroups = (self.path / "etc/slurm/cgroup.conf").exists()
         self.work = self.path
 
     def stop(self):

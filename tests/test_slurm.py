@@ -306,8 +306,6 @@ def test_job_that_is_cut_short_is_drained_on_every_node(cluster, state):
 
 
 def test_job_that_runs_out_of_memory_is_drained(cluster):
-    if not cluster.has_cgroups:
-        pytest.skip("the testbed limits memory only with cgroups of version 1")
     job = cluster.submit(WRITE + "exec tail /dev/zero", "--mem=64M", "--bb-size=32M", STAGE_OUT)
     assert job.wait().startswith("OUT_OF_MEMORY")
     assert files_in(cluster.work / "results") == {"file": "data\n"}
@@ -448,6 +446,51 @@ def test_drain_that_misses_the_epilogs_deadline_is_kept(cluster):
     assert (cluster.work / "results").stat().st_size == 16 << 20
 
 
+def test_jobs_own_transfer_that_misses_the_deadline_is_kept(cluster):
+    change_site(cluster, 'drain-deadline = "1s"')
+    start = "headpond stage out --async --bandwidth 1M out results"
+    script = f"head -c 16M /dev/urandom > $HEADPOND_DIR/out\n{start}\necho ready; sleep 100"
+    job = cluster.submit(script, "--nodelist=n1", "--bb-size=32M")
+    job.wait_for_output("ready")
+    cluster.run("scancel", job.id)
+    job.wait()
+    cluster.run("headpond", "kept", "retry", f"job-{job.id}", node="n1")
+    assert (cluster.work / "results").stat().st_size == 16 << 20
+
+
+def test_retry_of_one_source_keeps_the_others(cluster):
+    (cluster.work / "locked").mkdir(mode=0o755)
+    routes = ["--bb-stage-out=a:locked/a", "--bb-stage-out=b:locked/b"]
+    job = cluster.submit("cd $HEADPOND_DIR; echo a > a; echo b > b", "--nodelist=n1", *routes)
+    job.wait()
+    retry = ["headpond", "kept", "retry", f"job-{job.id}"]
+    assert "b has not been" in cluster.run(*retry, f"--stage-out=a:{cluster.work}/new/a", node="n1").stderr
+    cluster.run(*retry, f"--stage-out=b:{cluster.work}/new/b", node="n1")
+    assert files_in(cluster.work / "new") == {"a": "a\n", "b": "b\n"}
+
+
+def test_retry_may_replace_what_its_own_node_delivered(cluster):
+    script = "echo early > $HEADPOND_DIR/out; headpond stage out out results/out\n"
+    job = cluster.submit(
+        script + "echo later > $HEADPOND_DIR/out; chmod 555 results",
+        "-wn1,n2",
+        "--bb-stage-out=out:results/out",
+    )
+    assert job.wait() == "FAILED 74:0"
+    (cluster.work / "results").chmod(0o755)
+    cluster.run("headpond", "kept", "retry", f"job-{job.id}", node="n1")
+    assert files_in(cluster.work / "results") == {"out": "later\n"}
+
+
+def test_wrong_source_of_a_cancelled_job_keeps_its_first_nodes_buffer(cluster):
+    job = cluster.submit(WRITE + "echo ready; sleep 100", "--nodelist=n1,n2", "--bb-stage-out=typo:results")
+    job.wait_for_output("ready")
+    cluster.run("scancel", job.id)
+    job.wait()
+    assert "cannot stage out typo" in job.output()
+    cluster.run("headpond", "kept", "purge", f"job-{job.id}", node="n1")
+
+
 CRASH = """
 for process in /proc/[0-9]*; do
   [ $process/ns/uts -ef /proc/$$/ns/uts ] || continue
@@ -490,8 +533,6 @@ def test_space_is_scheduled(cluster):
 
 
 def test_buffer_in_dram_is_charged_to_the_jobs_memory(cluster):
-    if not cluster.has_cgroups:
-        pytest.skip("the testbed limits memory only with cgroups of version 1")
     usage = "grep total_shmem /sys/fs/cgroup/memory/*/*/job_$SLURM_JOB_ID/memory.stat"
     job = cluster.submit(
         f"srun sh -c 'head -c 200M /dev/zero > $HEADPOND_DIR/a'\n{usage}", "--mem=100M", "--bb-size=256M"

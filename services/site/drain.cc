@@ -15,6 +15,7 @@
 #include "services/base/volume_access.h"
 #include "services/buffer/mount_point.h"
 #include "services/command/manifest.h"
+#include "services/site/kept.h"
 #include "services/site/notes.h"
 #include "services/site/process.h"
 #include "services/site/verbs.h"
@@ -75,10 +76,27 @@ Drained drain(const Slot& slot, Control& control, const Routes& routes, bool ski
   const Reply stopped = control.stop(false);
   if (stopped.stopped) return drained;
   const Routes unfinished = control.home().read_record().value_or(Record{}).failed_stage_out;
+  if (unfinished.empty()) throw Failure(stopped.message, kExitStaging);  // So what is owed is not known.
   drained.owed.insert(drained.owed.end(), unfinished.begin(), unfinished.end());
   add_line(drained.failure, stopped.message.substr(0, stopped.message.find("\nThe buffer " + status.name)));
   control.stop(true);
   return drained;
+}
+
+// The daemon's list of them goes with its home.
+void note_begun_transfers(const Slot& slot, const Notes& notes) {
+  if (notes.read(note::kOwed) || !home_of(slot).read_record()) return;
+  Routes begun;
+  for (const SavedTransfer& transfer : home_of(slot).read_transfers())
+    begun.insert(begun.end(), transfer.order.stage_out.begin(), transfer.order.stage_out.end());
+  if (!begun.empty()) notes.write_routes(note::kBegun, begun);
+}
+
+Routes still_owed(const Notes& notes) {
+  if (std::optional<Routes> owed = notes.read_routes(note::kOwed)) return *owed;
+  Routes routes = notes.read_routes(note::kPlan).value_or(Routes());
+  for (const Route& route : notes.read_routes(note::kBegun).value_or(Routes())) routes.push_back(route);
+  return routes;
 }
 
 // Does nothing the second time, or if stage-in never ended.
@@ -87,6 +105,7 @@ Drained drain_once(const Slot& slot, const Notes& notes) {
   if (!plan || notes.read(note::kOwed)) return {};
   setenv("HEADPOND_RUNTIME_DIR", slot.runtime_path().c_str(), 1);
   Control control(home_of(slot));
+  note_begun_transfers(slot, notes);
   const bool was_stopped = !control.home().read_record();
   if (was_stopped) start_daemon(slot, slot.name, slot.mount_path());
   Drained drained = drain(slot, control, *plan, true);
@@ -97,15 +116,14 @@ Drained drain_once(const Slot& slot, const Notes& notes) {
 }
 
 // The data may be there under another name. Returns what to tell the user.
-std::string owe_absent(const Notes& notes, const std::vector<size_t>& places) {
+std::string owe_absent(const Notes& notes, const std::vector<size_t>& places, const char* why) {
   const Routes plan = notes.read_routes(note::kPlan).value_or(Routes());
   Routes owed = notes.read_routes(note::kOwed).value_or(Routes());
   std::string failure;
   for (const size_t place : places) {
     if (place >= plan.size()) continue;
     owed.push_back(plan[place]);
-    add_line(failure,
-             fmt::format("cannot stage out {}: no node's buffer has it", shell_quote(plan[place].source)));
+    add_line(failure, fmt::format("cannot stage out {}: {}", shell_quote(plan[place].source), why));
   }
   if (notes.read(note::kUntouched) || failure.empty()) return failure;
   notes.write(note::kFailure, failure);
@@ -182,7 +200,7 @@ int keep_for_absent(const Slot& slot, const Words& routes) {
   const Notes notes(slot);
   std::vector<size_t> places;
   std::ranges::transform(routes, std::back_inserter(places), parse_number);
-  const std::string failure = owe_absent(notes, places);
+  const std::string failure = owe_absent(notes, places, "no node's buffer has it");
   if (!notes.read(note::kUntouched)) {
     tell_in_job(slot, notes, failure);
   } else if (slot.node_index == 0) {
@@ -195,8 +213,11 @@ int drain_in_epilog(const Slot& slot) {
   const Notes notes(slot);
   try {
     const Drained drained = drain_once(slot, notes);
-    // A script gets here only if it was cut short, and one node of several cannot know what the others have.
-    if (slot.node_count == 1 && !notes.read(note::kScript)) owe_absent(notes, drained.absent);
+    // No node knows what the others have. But if the first has no source at all, the paths are likely wrong.
+    const bool has_none = drained.absent.size() == notes.read_routes(note::kPlan).value_or(Routes()).size();
+    const bool had_time = slot.node_count == 1 && !notes.read(note::kScript);
+    if (had_time || (has_none && slot.node_index == 0))
+      owe_absent(notes, drained.absent, "it is not in the buffer");
   } catch (const Failure& failure) {
     notes.write(note::kFailure, failure.what());
   }
@@ -204,16 +225,17 @@ int drain_in_epilog(const Slot& slot) {
 }
 
 int settle(const Slot& slot) {
+  const Notes notes(slot);
   if (slot.kept_until == 0) {  // Or else the job's next run may be using these.
     kill_daemons(home_of(slot));
+    carry_on_after([&] { note_begun_transfers(slot, notes); });
     detach_mount(slot.mount_path());
     empty_directory(slot.mount_parent);
     if (access(home_of(slot).path().c_str(), F_OK) == 0) home_of(slot).remove();
   }
-  const Notes notes(slot);
-  const bool is_owed =
-      !slot.is_given_up() &&
-      !notes.read_routes(notes.read(note::kOwed) ? note::kOwed : note::kPlan).value_or(Routes()).empty();
+  // After a drain that never ended, nobody knows what the job meant to save.
+  const bool is_owed = !slot.is_given_up() && (notes.read(note::kOwed) ? !still_owed(notes).empty()
+                                                                       : notes.read(note::kPlan).has_value());
   if (!is_owed) {
     empty_directory(slot.notes_path());
     return 0;
@@ -230,16 +252,32 @@ int retry_drain(const Slot& slot, const Words& stage_out) {
   const Notes notes(slot);
   const Descriptor lock = notes.lock();
   if (slot.is_given_up()) return 0;  // By a retry that had the lock before us.
-  const std::optional<Routes> owed = notes.read_routes(note::kOwed);
-  const Routes routes = !stage_out.empty() ? read_routes(stage_out, Direction::kOut, slot.mount_path(), {})
-                        : owed             ? *owed
-                                           : notes.read_routes(note::kPlan).value_or(Routes());
+  const Routes owed = still_owed(notes);
+  const Routes routes =
+      stage_out.empty() ? owed : read_routes(stage_out, Direction::kOut, slot.mount_path(), {});
+  std::ignore = std::freopen("/dev/null", "w", stdout);  // A daemon's start prints its mount path.
   const std::string name = "kept-" + slot.name;
   Control control(Home::named(name));
   if (!control.home().read_record()) start_daemon(slot, name, "");
-  const Drained drained = drain(slot, control, routes, stage_out.empty() && !owed);
+  const std::vector<bool> absent =
+      which_are_absent(control.home(), insist(control, {}).status.record.mount, owed);
+  Routes left;
+  for (size_t index = 0; index < owed.size(); ++index) {
+    const auto covers = [&](const Route& route) {
+      return route.source == "." || is_within(owed[index].source, route.source);
+    };
+    if (!absent[index] && std::ranges::none_of(routes, covers)) left.push_back(owed[index]);
+  }
+  const Drained drained = drain(slot, control, routes, stage_out.empty() && !notes.read(note::kOwed));
   if (drained.owed.empty() && drained.absent.size() < routes.size()) {
-    slot.give_up();
+    if (left.empty()) {
+      slot.give_up();
+    } else {
+      notes.write_routes(note::kOwed, left);
+      tell_user(fmt::format(
+          "the buffer {} is still kept, since {} has not been staged out\nRetry again, or purge it.",
+          slot.name, shell_quote(left[0].source)));
+    }
     return 0;
   }
   throw Failure(

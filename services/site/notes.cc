@@ -59,7 +59,8 @@ void start_daemon(const Slot& slot, const std::string& name, const std::string& 
   give("pool", slot.pool_path());
   give("size", std::to_string(slot.size_bytes));
   if (slot.node_count > 1) give("job", slot.name + "-" + request.stamp);
-  mount.empty() ? give("no-fuse", "true") : give("mount", mount);
+  if (mount.empty()) give("no-fuse", "true");
+  give("mount", mount.empty() ? Home::named(name).path() + ".mount" : mount);
   umask(request.umask & (S_IRWXG | S_IRWXO));
   start_buffer(name, interpret(given), Format::kText);
 }

@@ -10,6 +10,7 @@ namespace headpond::services {
 namespace note {
 inline constexpr const char* kRefusal = "refusal";      // Why stage-in failed.
 inline constexpr const char* kPlan = "plan";            // What to stage out. Written once stage-in is done.
+inline constexpr const char* kBegun = "begun";          // The stage-outs that the job itself left unfinished.
 inline constexpr const char* kOwed = "owed";            // What is left to stage out, after a drain.
 inline constexpr const char* kFailure = "failure";      // Why any is left.
 inline constexpr const char* kTold = "told";            // The user has heard that the buffer is kept.
