@@ -114,7 +114,7 @@ def test_watch_never_delivers_a_torn_file(buffer, ask, tmp_path):
 def test_watch_keeps_the_newest_checkpoints_and_all_that_is_not_delivered(buffer, ask, tmp_path):
     (tmp_path / "out").touch()
     buffer.shell("""mkdir c; cd c; for n in 8 9 10 11; do mkdir -p step-$n/empty; echo $n > step-$n/data; done
-                    touch -d 2001-01-01 file step-8/notes.log; ln -s step-11 latest""")
+                    touch -d 2001-01-01 step-1 step-8/notes.log; ln -s step-11 latest""")
     start(buffer, "c", tmp_path / "out", "--watch", "--keep=2", "--exclude=*.log")
     ask("wait", status=74)
     assert len(buffer.shell("ls c").stdout.split()) == 6
@@ -122,7 +122,7 @@ def test_watch_keeps_the_newest_checkpoints_and_all_that_is_not_delivered(buffer
     ask("wait")
     assert buffer.shell("cd c; echo * step-8/*").stdout == "latest step-10 step-11 step-8 step-8/notes.log\n"
     assert [(tmp_path / f"out/step-{n}/data").read_text() for n in (8, 9)] == ["8\n", "9\n"]
-    assert ((tmp_path / "out/file").exists(), (tmp_path / "out/step-9/empty").is_dir()) == (True, True)
+    assert ((tmp_path / "out/step-1").exists(), (tmp_path / "out/step-9/empty").is_dir()) == (True, True)
 
 
 PROGRAM = r"""
@@ -162,3 +162,21 @@ def test_program_starts_polls_and_awaits_transfers(in_buffer, compile_program, t
     in_buffer(program, options=["--bandwidth=2M"], cwd=tmp_path)
     assert (tmp_path / "output/f").read_bytes() == (tmp_path / "input").read_bytes()
     assert sorted(os.listdir(tmp_path)) == ["input", "output"]
+
+
+def test_slow_transfer_does_not_stand_in_for_a_watchs_last_pass(in_buffer, headpond, tmp_path):
+    script = """cd "$HEADPOND_DIR"; mkdir ckpt; head -c 2M /dev/urandom > ckpt/one
+        "$0" stage out --watch ckpt "$1/watched"; "$0" stage wait
+        "$0" stage out --async --bandwidth 1M ckpt "$1/slow"; sleep 0.5; echo last > ckpt/two"""
+    in_buffer("sh", "-ec", script, headpond.path, tmp_path)
+    assert (tmp_path / "watched/two").read_text() == "last\n"
+
+
+def test_keep_spares_a_file_that_grows_beside_the_checkpoints(in_buffer, headpond, tmp_path):
+    script = """cd "$HEADPOND_DIR"; mkdir ckpt; watch=$("$0" stage out --watch ckpt "$1" --keep 1)
+        for step in 8 9 10; do
+            echo $step >> ckpt/metrics.csv; echo data > ckpt/step-$step; "$0" stage wait $watch >&2
+        done; ls ckpt"""
+    left = in_buffer("sh", "-ec", script, headpond.path, tmp_path / "out").stdout
+    assert left.split() == ["metrics.csv", "step-10"]
+    assert (tmp_path / "out/metrics.csv").read_text() == "8\n9\n10\n"

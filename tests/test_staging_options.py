@@ -221,3 +221,12 @@ def test_benchmark_reports_every_part_and_clears_up(headpond, tmp_path):
     ).stdout
     assert [row for row in ("| dd |", "| cp -a |", "peak memory") if row not in table] == []
     assert os.listdir(tmp_path) == ["probe"]
+
+
+def test_pool_reopened_under_another_name_is_the_same_node(headpond, tmp_path):
+    options = ["--size=32M", "--no-fuse", "--job=7", f"--pool={tmp_path}/pool", f"--stage-out=f:{tmp_path}/f"]
+    for name in ("first", "retry"):
+        headpond("start", name, *options)
+        headpond("exec", name, "--", "sh", "-c", f'echo {name} > "$HEADPOND_DIR/f"')
+        headpond("stop", name)
+    assert (tmp_path / "f").read_text() == "retry\n"

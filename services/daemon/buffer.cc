@@ -161,8 +161,9 @@ Reply Buffer::stage(const Request& request, const Caller& caller) {
     const std::shared_lock lock(lifecycle_);
     if (!request.stage_in.empty() && !options.dry_run) housekeeper_->expect_allocation();
     if (request.background) return {.transfers = {stager_->start(std::move(order))}};
+    const uint64_t since = stager_->next_id();
     const auto saved = saved_by(order, stager_->run(order, caller, reply));
-    stager_->forgive(saved);
+    stager_->forgive(saved, since);
     if (!note_staged_out(saved)) return reply;
   }
   // What was staged out at the first attempt is copied again only if the buffer has been used since.

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <bit>
 #include <climits>
 
 #include "services/base/failure.h"
@@ -16,10 +17,13 @@ namespace {
 
 constexpr auto kCheckPeriod = std::chrono::milliseconds(50);
 
+// The same when a kept pool is opened again under another name.
 std::string identity_of(const fs::Volume& volume) {
   char name[HOST_NAME_MAX + 1] = {};
   gethostname(name, HOST_NAME_MAX);
-  return std::string(name) + ":" + volume.state_path();
+  struct statfs described {};
+  volume.describe(described);
+  return fmt::format("{}:{}", name, std::bit_cast<uint64_t>(described.f_fsid));
 }
 
 void add_outcome(const TransferStatus& status, Reply& reply) {
@@ -108,9 +112,11 @@ void Stager::note_end(uint64_t id) {
   if (found == entries_.end() || !found->second.in_background || found->second.status.has_ended()) return;
   Entry& entry = found->second;
   entry.status = entry.transfer->status();
+  entry.ended_after = last_id_;
   const auto is_saved = saved_by(entry.order, entry.transfer->failed_stage_out());
   for (auto& [earlier_id, earlier] : entries_) {
-    if (earlier_id < id && earlier.status.has_ended()) std::erase_if(earlier.order.stage_out, is_saved);
+    if (earlier_id < id && earlier.status.has_ended() && earlier.ended_after < id)
+      std::erase_if(earlier.order.stage_out, is_saved);
   }
   entry.order.stage_in.clear();
   entry.order.stage_out = entry.told ? std::vector<Route>() : entry.transfer->failed_stage_out();
@@ -259,11 +265,17 @@ std::vector<Route> Stager::conclude(const Caller& caller, Reply& reply) {
   return all_failed;
 }
 
-void Stager::forgive(const std::function<bool(const Route&)>& is_saved) {
+uint64_t Stager::next_id() const {
+  const std::lock_guard lock(mutex_);
+  return last_id_ + 1;
+}
+
+void Stager::forgive(const std::function<bool(const Route&)>& is_saved, uint64_t since) {
   const std::lock_guard lock(mutex_);
   size_t count = 0;
   for (auto& [id, entry] : entries_) {
-    if (entry.status.has_ended()) count += std::erase_if(entry.order.stage_out, is_saved);
+    if (entry.status.has_ended() && entry.ended_after < since)
+      count += std::erase_if(entry.order.stage_out, is_saved);
   }
   if (count > 0) save();
 }

@@ -37,7 +37,9 @@ class Stager {
   // what was watched, and what failed and was not saved since. Returns the routes that are still not staged
   // out.
   std::vector<Route> conclude(const Caller& caller, Reply& reply);
-  void forgive(const std::function<bool(const Route&)>& is_saved);
+  // Drops what is saved from the debts of the transfers that had ended when `next_id()` gave `since`.
+  void forgive(const std::function<bool(const Route&)>& is_saved, uint64_t since);
+  uint64_t next_id() const;
 
   void cancel_all();  // Also those that have yet to start. Returns when they have ended.
   bool buffer_has(const std::string& path);
@@ -49,6 +51,8 @@ class Stager {
   struct Entry : SavedTransfer {
     std::shared_ptr<Transfer> transfer;  // Until it has ended, and may be a little longer.
     bool in_background = false;
+    uint64_t ended_after =
+        0;  // The newest transfer at its end. Only a later one has seen all that it missed.
   };
 
   void launch(uint64_t id, Entry& entry);

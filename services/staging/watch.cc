@@ -16,6 +16,16 @@ namespace {
 // In place of a fingerprint: a directory is delivered once, and again with each file in it.
 constexpr uint64_t kAnyDirectory = 1;
 
+// Names that differ only in their numbers form a series.
+std::string series_of(const std::string& name) {
+  std::string series;
+  for (const char letter : name) {
+    const bool is_digit = letter >= '0' && letter <= '9';
+    if (!is_digit || !series.ends_with('/')) series += is_digit ? '/' : letter;
+  }
+  return series;
+}
+
 }  // namespace
 
 Watch::Watch(TransferContext context, Route route, uint64_t keep)
@@ -85,7 +95,11 @@ void Watch::remove_old_checkpoints(const ResolvedRoute& route) {
     return a.modified_ns != b.modified_ns ? a.modified_ns > b.modified_ns
                                           : strverscmp(a.name.c_str(), b.name.c_str()) > 0;
   });
-  for (size_t index = keep_; index < whole.size(); ++index) remove_checkpoint(route, whole[index].name);
+  // A log or an index beside the checkpoints is alone in its series. The program may add to it, so it stays.
+  std::map<std::string, uint64_t> newer;
+  for (const Checkpoint& checkpoint : whole) {
+    if (newer[series_of(checkpoint.name)]++ >= keep_) remove_checkpoint(route, checkpoint.name);
+  }
 }
 
 void Watch::remove_checkpoint(const ResolvedRoute& route, const std::string& name) {
