@@ -293,6 +293,8 @@ def test_roots_buffer_is_open_to_others_as_far_as_modes_allow(buffer):
 @needs_root
 def test_ordinary_user_mounts_through_fusermount(unprivileged, compile_program):
     """/dev/fuse may be root's alone, so the user gets a device node of their own, in a mount namespace."""
+    if not Path("/etc/mtab").exists():
+        pytest.skip("fusermount3 cannot unmount without /etc/mtab")
     command = unprivileged.copy("bin/headpond")
     home = command.parents[1]
     shutil.copy(compile_program(WRITER, "-static"), home / "static")

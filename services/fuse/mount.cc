@@ -66,7 +66,9 @@ std::string capture_errors(const Call& call) {
 std::string why_no_fuse() {
   // fusermount3 opens the device with the user's rights too.
   const Descriptor device(open("/dev/fuse", O_RDWR | O_CLOEXEC));
-  return device ? "" : "cannot open /dev/fuse: " + error_text(errno);
+  if (!device) return "cannot open /dev/fuse: " + error_text(errno);
+  if (geteuid() == 0 || access("/etc/mtab", F_OK) == 0) return "";
+  return "/etc/mtab is missing, so fusermount3 could not unmount; root can link it to /proc/self/mounts";
 }
 
 FuseMount::FuseMount(fs::Volume& volume, fs::Holder holder, std::string path, const std::string& source)
