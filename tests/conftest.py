@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import support
+from cluster import Cluster, why_no_cluster
 
 
 def pytest_addoption(parser):
@@ -142,3 +143,25 @@ def unprivileged(runtime_dir):
         copy("lib/libheadpond.so")
         run.copy, run.own = copy, own
         yield run
+
+
+@pytest.fixture(scope="session")
+def testbed():
+    if reason := why_no_cluster():
+        pytest.skip(reason)
+    testbed = Cluster()
+    yield testbed
+    testbed.stop()
+
+
+@pytest.fixture
+def cluster(testbed, request):
+    """A real Slurm cluster. The test must leave its nodes idle, with nothing on them."""
+    testbed.new_directory(request.node.name)
+    site = testbed.site.read_text()
+    yield testbed
+    testbed.site.write_text(site)
+    if not support.wait_until(lambda: not testbed.leftovers()):
+        left = testbed.leftovers()
+        testbed.reset()
+        pytest.fail(f"the test left behind:\n{left}", pytrace=False)
