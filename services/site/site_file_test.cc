@@ -2,23 +2,13 @@
 
 #include <gtest/gtest.h>
 
-#include "services/base/failure.h"
+#include "services/base/testing.h"
 #include "services/site/request.h"
 
 namespace headpond::services {
 namespace {
 
 const std::string kPool = "[pools.fast]\npath = \"/local/fast\"\ncapacity = \"4G\"\n";
-
-template <typename Call>
-std::string refusal_of(const Call& call) {
-  try {
-    call();
-  } catch (const Failure& failure) {
-    return failure.what();
-  }
-  return "accepted";
-}
 
 TEST(SiteFile, ReadsTheSameWithBomCrlfTabsCommentsAndCapitals) {
   const Site site = parse_site(
@@ -42,7 +32,7 @@ TEST(SiteFile, NamesTheWrongLine) {
            {kPool + "[pools.slow]\npath = \"/local/fast\"\ncapacity = \"1G\"",
             "site, line 4: slow: has the same"},
            {"", "site has no pool"}}) {
-    EXPECT_EQ(refusal_of([&, &text = text] { parse_site(text, "site"); }).substr(0, start.size()), start);
+    EXPECT_EQ(failure_of([&, &text = text] { parse_site(text, "site"); }).substr(0, start.size()), start);
   }
 }
 
@@ -51,7 +41,7 @@ TEST(Space, OnlyWhatTheSchedulerSawIsAccepted) {
   EXPECT_EQ(decode_space(site, "fast:64:dram").bytes, 64 << 20);
   for (const char* text : {"fast:64:disk", "fast:8192:dram", "fast:0:dram", "fast:64.5:dram", "FAST:64:dram",
                            "../fast:64:dram", "fast::64:dram", ""}) {
-    EXPECT_NE(refusal_of([&] { decode_space(site, text); }), "accepted") << text;
+    EXPECT_NE(failure_of([&] { decode_space(site, text); }), "") << text;
   }
 }
 
