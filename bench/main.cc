@@ -8,11 +8,11 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <charconv>
 #include <climits>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <span>
 #include <sstream>
 
 #include "bench/worker.h"
@@ -21,13 +21,17 @@ namespace headpond::bench {
 namespace {
 
 constexpr char kMainRows[] = "create,stat,open,rename,unlink,append-128,append-4k,append-1m,write-4k,read-4k";
-constexpr char kOtherRows[] = "loop,outside-path,outside-fd,spawn";
+constexpr char kOtherRows[] = "loop,outside-path,outside-fd,syscall,spawn";
 constexpr char kUsage[] = R"(usage: posix-bench [OPTION...] [DIRECTORY]
 Times file calls under DIRECTORY (default: $HEADPOND_DIR), and prints one JSON object for each row.
-  --rows A,B      default: %s
+  --workload W    calls (the default), or one of:%s
+  --rows A,B      of the workload "calls". Default: %s
                   others: %s
   --files N       files in all (default: 100000)
   --data-mib N    data in all, in MiB (default: 1024)
+  --operations N  for each row and process, in workloads other than "calls" (default: 100000)
+  --depth N       levels of directories above the files of "scale" (default: none)
+  --directories N directories that "fill" makes (default: 1)
   --processes N   processes that share the work (default: 1)
   --shared        all use one directory and one data file (default: one each)
   --in-order      visit files in the order of their creation (default: shuffled)
@@ -35,20 +39,47 @@ Times file calls under DIRECTORY (default: $HEADPOND_DIR), and prints one JSON o
   --outside DIR   where the outside rows put their file (default: /dev/shm)
 )";
 
+void run_calls(const Worker& worker) {
+  run_name_rows(worker);
+  run_data_rows(worker);
+  run_overhead_rows(worker);
+}
+
+struct Workload {
+  const char* name;
+  void (*run)(const Worker&);
+  bool is_parallel;
+  bool leaves_files;
+};
+constexpr Workload kWorkloads[] = {
+    {"calls", run_calls, true, false},
+    {"fxmark", run_fxmark, true, false},
+    {"mail-server", run_mail_server, true, false},
+    {"file-server", run_file_server, true, false},
+    {"copy", run_copy, false, false},
+    {"scale", run_scale, false, true},
+    {"fill", run_fill, false, true},
+};
+
+const Workload& workload_of(const Options& options) {
+  for (const Workload& workload : kWorkloads) {
+    if (options.workload == workload.name) return workload;
+  }
+  fail("there is no workload '" + options.workload + "': see --help");
+}
+
+[[noreturn]] void print_usage() {
+  std::string names;
+  for (const Workload& workload : std::span(kWorkloads).subspan(1)) names.append(" ").append(workload.name);
+  std::printf(kUsage, names.c_str(), kMainRows, kOtherRows);
+  std::exit(0);
+}
+
 std::set<std::string> split(const std::string& list) {
   std::set<std::string> words;
   std::istringstream stream(list);
   for (std::string word; std::getline(stream, word, ',');) words.insert(word);
   return words;
-}
-
-uint64_t parse_count(const char* option, const std::string& text, uint64_t most) {
-  uint64_t count = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
-  if (error != std::errc() || *end != '\0' || count < 1 || count > most) {
-    fail(std::string(option) + " needs a number from 1 to " + std::to_string(most) + ", not '" + text + "'");
-  }
-  return count;
 }
 
 std::string absolute(const char* path) {
@@ -63,9 +94,10 @@ Options parse_options(int argc, char** argv) {
       {"data-mib", required_argument, nullptr, 'd'}, {"processes", required_argument, nullptr, 'p'},
       {"outside", required_argument, nullptr, 'o'},  {"shared", no_argument, nullptr, 's'},
       {"in-order", no_argument, nullptr, 'i'},       {"relative", no_argument, nullptr, 'l'},
+      {"workload", required_argument, nullptr, 'w'}, {"operations", required_argument, nullptr, 'n'},
+      {"depth", required_argument, nullptr, 'e'},    {"directories", required_argument, nullptr, 'D'},
       {"help", no_argument, nullptr, 'h'},           {}};
   Options options;
-  options.rows = split(kMainRows);
   for (int key = 0; (key = getopt_long(argc, argv, "h", known, nullptr)) != -1;) {
     switch (key) {
       case 'r': options.rows = split(optarg); break;
@@ -78,10 +110,19 @@ Options parse_options(int argc, char** argv) {
       case 's': options.shared = true; break;
       case 'i': options.in_order = true; break;
       case 'l': options.relative = true; break;
-      case 'h': std::printf(kUsage, kMainRows, kOtherRows); std::exit(0);
+      case 'w': options.workload = optarg; break;
+      case 'n': options.operations = parse_count("--operations", optarg, 1'000'000'000); break;
+      case 'e': options.depth = static_cast<int>(parse_count("--depth", optarg, 100)); break;
+      case 'D': options.directories = parse_count("--directories", optarg, 1'000'000'000); break;
+      case 'h': print_usage();
       default: fail("see --help");
     }
   }
+  if (!workload_of(options).is_parallel && options.processes > 1) {
+    fail("the workload '" + options.workload + "' runs in one process: leave --processes out");
+  }
+  if (options.workload != "calls" && !options.rows.empty()) fail("--rows is for the workload 'calls' alone");
+  if (options.workload == "calls" && options.rows.empty()) options.rows = split(kMainRows);
   for (const std::string& row : options.rows) {
     if (!split(kMainRows).contains(row) && !split(kOtherRows).contains(row)) {
       fail("there is no row '" + row + "': see --help");
@@ -125,10 +166,10 @@ void work(const Worker& worker) {
   if (worker.is_owner() && mkdir(directory, 0755) != 0) fail_call("mkdir", directory);
   worker.wait_for_all();
   if (worker.options().relative && chdir(directory) != 0) fail_call("chdir", directory);
-  run_name_rows(worker);
-  run_data_rows(worker);
-  run_overhead_rows(worker);
+  const Workload& workload = workload_of(worker.options());
+  workload.run(worker);
   worker.wait_for_all();
+  if (workload.leaves_files) return;
   if (worker.is_owner() && rmdir(directory) != 0) fail_call("rmdir", directory);
 }
 
@@ -162,5 +203,6 @@ int main(int argc, char** argv) {
   } else {
     work_in_children(options, team);
   }
+  if (workload_of(options).leaves_files) return 0;
   if (rmdir(options.directory.c_str()) != 0) fail_call("rmdir", options.directory.c_str());
 }

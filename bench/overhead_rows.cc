@@ -87,6 +87,16 @@ void run_outside(const Worker& worker) {
   close(inside);
 }
 
+// The cheapest call there is, which shows what entering the kernel costs on this machine.
+void run_syscall(const Worker& worker) {
+  if (!worker.wants("syscall")) return;
+  std::vector<int64_t> times_ns(kBatches);
+  for (int64_t& time_ns : times_ns) {
+    time_ns = time_batch("syscall", [] { return bare_call(SYS_getppid, 0, nullptr, 0, 0) >= 0; });
+  }
+  print_row("syscall", kBatches * kCallsPerBatch, median(times_ns) / kCallsPerBatch);
+}
+
 void run_spawn(const Worker& worker) {
   if (!worker.wants("spawn")) return;
   char program[] = "/bin/true";
@@ -108,6 +118,7 @@ void run_spawn(const Worker& worker) {
 void run_overhead_rows(const Worker& worker) {
   if (worker.rank() != 0) return;
   run_outside(worker);
+  run_syscall(worker);
   run_spawn(worker);
 }
 

@@ -1,29 +1,20 @@
-"""Turns samples into verdicts, Markdown tables and JSON."""
+"""Turns samples and verdicts into Markdown tables and JSON."""
 
 import json
 import os
 import platform
 import re
-from collections.abc import Iterator
-from dataclasses import asdict
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from measure import Settings
-from rows import (
-    BUFFERS,
-    DATA_MIB,
-    FILES,
-    OVERHEAD_ROWS,
-    RUN,
-    SCALING,
-    SPEED_ROWS,
-    TARGETS,
-    Case,
-    Row,
-    Samples,
-)
+from measure import Case, Samples, Settings
+from targets import TARGETS
+
+# A "ratio" or a "share" must reach its goal. The others must stay within theirs.
+Unit = Literal["ratio", "share", "growth", "ns", "bytes"]
 
 
 class Verdict(NamedTuple):
@@ -31,11 +22,22 @@ class Verdict(NamedTuple):
     title: str
     value: float
     goal: float
-    unit: str  # A "ratio" must reach its goal; "ns" must stay within it.
+    unit: Unit
 
     @property
     def met(self) -> bool:
-        return self.value >= self.goal if self.unit == "ratio" else self.value <= self.goal
+        return self.value >= self.goal if self.unit in ("ratio", "share") else self.value <= self.goal
+
+
+@dataclass
+class Outcome:
+    """What one suite found."""
+
+    samples: Samples = field(default_factory=dict)
+    paragraphs: list[str] = field(default_factory=list)
+    verdicts: list[Verdict] = field(default_factory=list)
+    not_run: list[str] = field(default_factory=list)
+    seconds: float = 0
 
 
 def speed_up(samples: Samples, case: Case, baseline: Case) -> float | None:
@@ -44,34 +46,20 @@ def speed_up(samples: Samples, case: Case, baseline: Case) -> float | None:
     return median(samples[baseline]) / median(samples[case])
 
 
-def verdicts(samples: Samples) -> Iterator[Verdict]:
-    """One for each goal whose figures were measured."""
-    for name, row in SPEED_ROWS.items():
-        if ratio := speed_up(samples, Case(name, "prefault"), Case(name, "tmpfs")):
-            yield Verdict(name, row.title, ratio, row.goal, "ratio")
-    if ratio := speed_up(samples, Case("create", "prefault", 2, "shared"), Case("create", "prefault")):
-        yield Verdict("scaling", SCALING.title, ratio, SCALING.goal, "ratio")
-    for name, row in OVERHEAD_ROWS.items():
-        # The pool plays no part in these rows, so both kinds of buffer count as one.
-        preloaded = [value for target in BUFFERS for value in samples.get(Case(name, target), [])]
-        if preloaded and (plain := samples.get(Case(name, "tmpfs"))):
-            yield Verdict(name, row.title, median(preloaded) - median(plain), row.goal, "ns")
-    for case, values in samples.items():
-        if case.row == "run":
-            yield Verdict("run", RUN.title.format(case.pool_mib), median(values), RUN.goal, "ns")
-
-
-def with_spread(values: list[float]) -> str:
+def with_spread(values: list[float], divisor: float = 1) -> str:
     middle = median(values)
-    if len(values) == 1:
-        return f"{middle:,.0f}"
-    return f"{middle:,.0f} ±{(max(values) - min(values)) / 2 / middle:.0%}"
+    text = f"{middle / divisor:,.0f}" if middle / divisor >= 100 else f"{middle / divisor:.3g}"
+    return text if len(values) == 1 else f"{text} ±{(max(values) - min(values)) / 2 / middle:.0%}"
 
 
-def amount(value: float, unit: str, scale: float = 0) -> str:
-    if unit == "ratio":
+def amount(value: float, unit: Unit, scale: float = 0) -> str:
+    if unit in ("ratio", "growth"):
         return f"{value:.1f}x" if value >= 10 else f"{value:.2f}x"
-    return f"{value / 1e6:.3g} ms" if max(value, scale) >= 1e5 else f"{value:.0f} ns"
+    if unit == "share":
+        return f"{value:.0%}"
+    if unit == "bytes":
+        return f"{value:.0f} B"
+    return f"{value / 1e6:.4g} ms" if max(value, scale) >= 1e5 else f"{value:.0f} ns"
 
 
 def table(lines: list[list[str]]) -> str:
@@ -85,34 +73,40 @@ def table(lines: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in padded)
 
 
-def speed_table(samples: Samples, processes: int, layout: str) -> str:
-    targets = [name for name in TARGETS if any(c.target == name and c.row in SPEED_ROWS for c in samples)]
-    pairs = [
-        (ours, other) for other in targets for ours in targets if ours in BUFFERS and other not in BUFFERS
+def comparison(samples: Samples, heading: str, lines: Mapping[str, Case], divisor: float = 1) -> str:
+    """A line for each title and a column for each target. The cases' own targets are ignored."""
+
+    def cell(case: Case) -> str:
+        if case not in samples:
+            return "-"
+        ratio = case.target != "tmpfs" and speed_up(samples, case, case._replace(target="tmpfs"))
+        return with_spread(samples[case], divisor) + (f" ({amount(ratio, 'ratio')})" if ratio else "")
+
+    def has(case: Case, target: str) -> bool:
+        return case._replace(target=target) in samples
+
+    targets = [target for target in TARGETS if any(has(case, target) for case in lines.values())]
+    body = [
+        [title, *(cell(case._replace(target=target)) for target in targets)]
+        for title, case in lines.items()
+        if any(has(case, target) for target in targets)
     ]
-    pairs = [pair for pair in pairs if pair != ("headpond", "disk")]
-    heading = ["ns per operation", *(TARGETS[target] for target in targets)]
-    heading += [f"{other} / {TARGETS[ours]}" for ours, other in pairs]
-
-    def line(name: str, row: Row) -> list[str]:
-        cases = {target: Case(name, target, processes, layout) for target in targets}
-        if any(case not in samples for case in cases.values()):
-            return []
-        ratios = (speed_up(samples, cases[ours], cases[other]) or 0 for ours, other in pairs)
-        times = (with_spread(samples[case]) for case in cases.values())
-        return [row.title, *times, *(amount(ratio, "ratio") for ratio in ratios)]
-
-    return table([heading, *filter(None, (line(name, row) for name, row in SPEED_ROWS.items()))])
+    return table([[heading, *(TARGETS[target] for target in targets)], *body])
 
 
-def goal_table(found: list[Verdict]) -> str:
+def by_title(titles: Mapping[str, str], processes: int = 1, layout: str = "private") -> dict[str, Case]:
+    """The lines of a comparison, from a title for each row."""
+    return {title: Case(row, "", processes, layout) for row, title in titles.items()}
+
+
+def goal_table(verdicts: list[Verdict]) -> str:
     lines = [["", "measured", "goal", "met"]]
-    for verdict in found:
-        is_ratio = verdict.unit == "ratio"
-        goal = f"≥ {verdict.goal:g}x" if is_ratio else f"≤ {amount(verdict.goal, 'ns')}"
-        title = verdict.title + (", against tmpfs" if verdict.row in SPEED_ROWS else "")
+    for verdict in verdicts:
+        sign = "≥" if verdict.unit in ("ratio", "share") else "≤"
+        is_factor = verdict.unit in ("ratio", "growth")
+        goal = f"{verdict.goal:g}x" if is_factor else amount(verdict.goal, verdict.unit)
         measured = amount(verdict.value, verdict.unit, verdict.goal)
-        lines.append([title, measured, goal, "yes" if verdict.met else "NO"])
+        lines.append([verdict.title, measured, f"{sign} {goal}", "yes" if verdict.met else "NO"])
     return table(lines)
 
 
@@ -126,29 +120,35 @@ def machine() -> dict[str, str]:
     }
 
 
-def as_markdown(settings: Settings, samples: Samples) -> str:
-    parts = [
-        "{cpu}, {cores} cores, Linux {kernel}, {libc}.\n".format_map(machine())
-        + f"{settings.files:,} files, named by "
-        + f"{'relative' if settings.relative else 'absolute'} paths; {settings.data_mib:,} MiB of data; "
-        + f"median of {settings.repeats}, ± half the range."
-    ]
-    for processes, layout in sorted({(c.processes, c.layout) for c in samples if c.row in SPEED_ROWS}):
-        sharing = "one directory and one file" if layout == "shared" else "a directory and a file each"
-        parts.append("### One process" if processes == 1 else f"### {processes} processes, {sharing}")
-        parts.append(speed_table(samples, processes, layout))
-    if found := list(verdicts(samples)):
-        parts += ["### Goals", goal_table(found)]
-        if (settings.files, settings.data_mib) != (FILES, DATA_MIB):
-            parts.append(f"The goals are set for {FILES:,} files and {DATA_MIB:,} MiB, unlike this run.")
+def preamble(settings: Settings) -> str:
+    text = "{cpu}, {cores} cores, Linux {kernel}, {libc}.\n".format_map(machine())
+    text += f"Median of {settings.repeats}, ± half the range. In brackets: times faster than tmpfs."
+    if settings.shrink > 1:
+        text += f"\nThe work is shrunk {settings.shrink} times, and the goals are not set for that."
+    return text
+
+
+def as_markdown(title: str, outcome: Outcome) -> str:
+    parts = [f"### {title}", *outcome.paragraphs]
+    parts += [goal_table(outcome.verdicts)] if outcome.verdicts else []
+    parts += [f"Not run: {reason}." for reason in outcome.not_run]
     return "\n\n".join(parts)
 
 
-def as_json(settings: Settings, samples: Samples) -> str:
-    results = [
-        case._asdict() | {"median_ns": median(values), "samples_ns": values}
-        for case, values in samples.items()
-    ]
-    goals = [verdict._asdict() | {"met": verdict.met} for verdict in verdicts(samples)]
-    report = {"machine": machine(), "settings": asdict(settings), "results": results, "goals": goals}
+def as_json(settings: Settings, outcomes: Mapping[str, Outcome]) -> str:
+    report = {
+        "machine": machine(),
+        "settings": asdict(settings),
+        "suites": {name: {"seconds": o.seconds, "not_run": o.not_run} for name, o in outcomes.items()},
+        "results": [
+            {"suite": name} | case._asdict() | {"median_ns": median(values), "samples_ns": values}
+            for name, outcome in outcomes.items()
+            for case, values in outcome.samples.items()
+        ],
+        "goals": [
+            {"suite": name} | verdict._asdict() | {"met": verdict.met}
+            for name, outcome in outcomes.items()
+            for verdict in outcome.verdicts
+        ],
+    }
     return json.dumps(report, indent=1, default=str) + "\n"

@@ -1,27 +1,27 @@
-"""What is measured, where, and the goal for each figure."""
+"""The rows of the suite "calls", and the goal for each."""
 
 from typing import NamedTuple
-
-TARGETS = {"prefault": "Headpond, prefault", "headpond": "Headpond", "tmpfs": "tmpfs", "disk": "disk"}
-BUFFERS = ("prefault", "headpond")
 
 # The goals are set for this much work.
 FILES = 100_000
 DATA_MIB = 1024
+# The speed-ups are set for a system call of about 700 ns. Below this, a system call counts as cheap.
+CHEAP_SYSCALL_NS = 650
 
 
 class Row(NamedTuple):
     title: str
     goal: float
+    goal_ns: float | None = None  # Holds in place of the goal where system calls are cheap.
 
 
 # The goal is the least speed-up over tmpfs, for one process and a prefaulted pool.
 SPEED_ROWS = {
-    "create": Row("create+close", 10),
-    "stat": Row("stat", 8),
-    "open": Row("open+close", 10),
-    "rename": Row("rename", 10),
-    "unlink": Row("unlink", 10),
+    "create": Row("create+close", 20, 550),
+    "stat": Row("stat", 15, 200),
+    "open": Row("open+close", 18, 290),
+    "rename": Row("rename", 20, 500),
+    "unlink": Row("unlink", 20, 400),
     "append-128": Row("append 128 B", 8),
     "append-4k": Row("append 4 KiB", 5),
     "append-1m": Row("append 1 MiB", 4),
@@ -31,7 +31,7 @@ SPEED_ROWS = {
 # The same calls on files taken in no order, which costs every file system a wait for memory.
 SHUFFLED = "-shuffled"
 SPEED_ROWS |= {
-    name + SHUFFLED: Row(f"{SPEED_ROWS[name].title}, shuffled", SPEED_ROWS[name].goal)
+    name + SHUFFLED: SPEED_ROWS[name]._replace(title=f"{SPEED_ROWS[name].title}, shuffled")
     for name in ["stat", "open", "rename", "unlink"]
 }
 # The goal is the most nanoseconds that the preload may add.
@@ -53,17 +53,3 @@ GROUPS = [
     ["append-1m"],
     ["write-4k", "read-4k"],
 ]
-
-
-class Case(NamedTuple):
-    """One figure. For the row "run", `pool_mib` is the buffer's size."""
-
-    row: str
-    target: str
-    processes: int = 1
-    layout: str = "private"
-    pool_mib: int | None = None
-
-
-# Nanoseconds per operation, one value for each repeat.
-Samples = dict[Case, list[float]]

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <charconv>
 #include <cinttypes>
 #include <cstdio>
 #include <cstring>
@@ -15,13 +16,22 @@
 namespace headpond::bench {
 
 void fail(const std::string& message) {
-  std::fprintf(stderr, "posix-bench: %s\n", message.c_str());
+  std::fprintf(stderr, "%s: %s\n", program_invocation_short_name, message.c_str());
   _exit(1);
 }
 
 void fail_call(const char* call, const char* subject) {
   const char* reason = errno == 0 ? "short or wrong result" : std::strerror(errno);
   fail(std::string(call) + " " + subject + ": " + reason);
+}
+
+uint64_t parse_count(const char* option, const std::string& text, uint64_t most) {
+  uint64_t count = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+  if (error != std::errc() || *end != '\0' || count < 1 || count > most) {
+    fail(std::string(option) + " needs a number from 1 to " + std::to_string(most) + ", not '" + text + "'");
+  }
+  return count;
 }
 
 int64_t now_ns() {
@@ -61,8 +71,13 @@ int64_t Worker::begin(const char* row) const {
   return now_ns();
 }
 
-void Worker::end(const char* row, Team::Lap lap) const {
+int64_t Worker::stop() {
+  const int64_t end_ns = now_ns();
   prctl(PR_SET_NAME, "posix-bench");
+  return end_ns;
+}
+
+void Worker::end(const char* row, Team::Lap lap) const {
   team_.laps[rank_] = lap;
   wait_for_all();
   if (rank_ != 0 || !wants(row)) return;

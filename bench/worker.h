@@ -15,9 +15,13 @@ inline constexpr int kMaxProcesses = 1024;
 struct Options {
   std::string directory;  // Absolute, and made for this run.
   std::string outside = "/dev/shm";
-  std::set<std::string> rows;
+  std::string workload = "calls";
+  std::set<std::string> rows;               // Empty for all of the workload's.
   uint64_t files = 100'000;                 // In all, whatever the number of processes.
   uint64_t data_bytes = uint64_t{1} << 30;  // Likewise.
+  uint64_t operations = 100'000;            // For each row and process.
+  uint64_t directories = 1;
+  int depth = 0;
   int processes = 1;
   bool shared = false;
   bool in_order = false;
@@ -38,6 +42,7 @@ struct Team {
 [[noreturn]] void fail(const std::string& message);
 [[noreturn]] void fail_call(const char* call, const char* subject);
 
+uint64_t parse_count(const char* option, const std::string& text, uint64_t most);
 int64_t now_ns();
 void print_row(const char* row, uint64_t operations, double ns_per_operation);
 
@@ -47,7 +52,7 @@ class Worker {
 
   const Options& options() const { return options_; }
   int rank() const { return rank_; }
-  bool wants(const char* row) const { return options_.rows.contains(row); }
+  bool wants(const char* row) const { return options_.rows.empty() || options_.rows.contains(row); }
 
   // The directory that this worker uses. Of the workers that use it, one owns it, and the files in it.
   std::string directory() const;
@@ -67,10 +72,19 @@ class Worker {
   void measure(const char* row, uint64_t count, Operation operation) const {
     const int64_t start_ns = begin(row);
     for (uint64_t i = 0; i < count; ++i) operation(i);
-    end(row, {start_ns, now_ns(), count});
+    end(row, {start_ns, stop(), count});
+  }
+
+  // The same loop for one process, whose time is returned and not reported.
+  template <typename Operation>
+  int64_t time(const char* row, uint64_t count, Operation operation) const {
+    const int64_t start_ns = begin(row);
+    for (uint64_t i = 0; i < count; ++i) operation(i);
+    return stop() - start_ns;
   }
 
  private:
+  static int64_t stop();
   int64_t begin(const char* row) const;
   void end(const char* row, Team::Lap lap) const;
 
@@ -82,5 +96,11 @@ class Worker {
 void run_name_rows(const Worker& worker);
 void run_data_rows(const Worker& worker);
 void run_overhead_rows(const Worker& worker);
+void run_fxmark(const Worker& worker);
+void run_mail_server(const Worker& worker);
+void run_file_server(const Worker& worker);
+void run_copy(const Worker& worker);
+void run_scale(const Worker& worker);
+void run_fill(const Worker& worker);
 
 }  // namespace headpond::bench

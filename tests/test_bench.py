@@ -87,8 +87,12 @@ def test_driver_reports_every_row_and_goal(fuse_options, tmpfs_dir, tmp_path):
     medians = {(r["row"], r["target"], r["processes"]): r["median_ns"] for r in report["results"]}
     goals = {goal["row"]: goal for goal in report["goals"]}
     assert len(goals) == 19
-    assert goals["stat"]["value"] == medians["stat", "tmpfs", 1] / medians["stat", "prefault", 1]
-    assert goals["stat"]["met"] == (goals["stat"]["value"] >= 8)
+    stat_ns = medians["stat", "prefault", 1]
+    if medians["syscall", "tmpfs", 1] < 650:
+        assert (goals["stat"]["value"], goals["stat"]["met"]) == (stat_ns, stat_ns <= 200)
+    else:
+        ratio = medians["stat", "tmpfs", 1] / stat_ns
+        assert (goals["stat"]["value"], goals["stat"]["met"]) == (ratio, ratio >= 15)
     assert goals["scaling"]["value"] == medians["create", "prefault", 1] / medians["create", "prefault", 2]
     assert goals["spawn"]["value"] == medians["spawn", "prefault", 1] - medians["spawn", "tmpfs", 1]
     assert tables.count("| random read 4 KiB") == 3
