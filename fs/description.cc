@@ -153,8 +153,9 @@ void drop_ended_references(Session& session, OpenFile& record, Callback<bool(Hol
       remove_file_locks(session, file,
                         [&](const LockRecord& lock) { return lock.holder == left->holder.get(); });
       if (left->pins.get() != 0 && Opened(session.volume(), description).writable()) {
-        touch_modified(session.volume(), *file.inode,
-                       os::now());  // It never said whether it stored to its mapping.
+        // It never said whether it stored to its mapping, and once the pin is gone sync() would not look.
+        touch_modified(session.volume(), *file.inode, os::now());
+        flush_mapped(session, file, 0, file.inode->size.get());
       }
       drop(session, file, record, *left, left->count.get(), left->pins.get());
     }

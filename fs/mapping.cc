@@ -92,7 +92,6 @@ void flush_mapped(Session& session, const Handle& file, uint64_t offset, uint64_
       volume.media().flush(volume.data(span.storage_at(at)), std::min(span.end, end) - at);
     at = span.end;
   }
-  volume.media().fence();
   Transaction(session).commit(
       {.operation = Operation::kWrite, .node = file.node, .offset = offset, .length = length});
 }

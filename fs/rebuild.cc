@@ -148,9 +148,7 @@ Status format(Volume& volume) {
   media.copy(volume.pool_base(), reinterpret_cast<const char*>(&image), sizeof(image));
   media.fence();  // The pool is not a volume until all of it is there.
   if (const Status error = volume.sync()) return error;
-  volume.superblock().magic = kPoolMagic;
-  media.flush(volume.superblock());
-  media.fence();
+  volume.superblock().magic = kPoolMagic;  // Marking the volume as in use makes this durable.
   return 0;
 }
 

@@ -28,7 +28,6 @@ void clear(Session& session, const Handle& file, uint64_t first, uint64_t end) {
     zero_range(session.volume(), *file.inode, end_block, end);
     free_range(session, *file.inode, first_block, end_block);
   }
-  session.volume().media().fence();
 }
 
 void set_size(Session& session, const Handle& file, uint64_t size) {

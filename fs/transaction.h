@@ -72,6 +72,8 @@ class Transaction {
   // For the step that makes a change visible. Every change comes through here once, while its locks are held.
   void commit(const Change& change) {
     count(slot_.operations[raw(change.operation)]);
+    // Bytes and times that were changed in place are durable on return. A store brings its own fence.
+    if (core_stores_ == 0) volume().media().fence();
     commit();
   }
 

@@ -55,8 +55,7 @@ class Write {
         lock(session_, file_.shadow->lock);
         publish(locks);
       } else {
-        volume_.media().fence();
-        commit(false);
+        commit_unlocked();
       }
     }
     withdraw_range(session_);
@@ -195,17 +194,21 @@ class Write {
       zero_gap(locks);
     }
     if (unwritten_) mark_written();
-    const bool grows = end_ > inode_.size.get();
-    if (!grows) volume_.media().fence();  // The bytes are durable on return; a new size brings its own fence.
-    commit(grows);
+    Transaction transaction(session_);
+    if (end_ > inode_.size.get()) transaction.set(inode_.size, end_);
+    if (requested_ == kSharedOffset) transaction.set(opened_.record.offset, end_);
+    transaction.commit(change());
   }
 
-  void commit(bool grows) {
-    Transaction transaction(session_);
-    if (grows) transaction.set(inode_.size, end_);
-    if (requested_ == kSharedOffset) transaction.set(opened_.record.offset, end_);
-    transaction.commit(
-        {.operation = Operation::kWrite, .node = file_.node, .offset = offset_, .length = end_ - offset_});
+  // The offset is not staged: with no lock to keep them out, others may have moved it on by the time that a
+  // repairer would store it again.
+  void commit_unlocked() {
+    Transaction(session_).commit(change());
+    if (requested_ == kSharedOffset) opened_.record.offset.set(end_);
+  }
+
+  Change change() const {
+    return {.operation = Operation::kWrite, .node = file_.node, .offset = offset_, .length = end_ - offset_};
   }
 
   Session& session_;
