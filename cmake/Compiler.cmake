@@ -24,6 +24,11 @@ if(HEADPOND_SANITIZE)
   add_compile_options(-fsanitize=${HEADPOND_SANITIZE} -fno-sanitize-recover=all)
   add_link_options(-fsanitize=${HEADPOND_SANITIZE})
 endif()
+if(HEADPOND_SANITIZE MATCHES "thread")
+  add_compile_definitions(HEADPOND_THREAD_SANITIZER)
+  # GCC warns that the sanitizer does not model fences. Ours order only reads that it is told to ignore.
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
+endif()
 
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)

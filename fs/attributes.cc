@@ -9,8 +9,8 @@ namespace {
 constexpr int64_t kSecond = os::kNanosecondsPerSecond;
 
 timespec to_timespec(Time time) {
-  const int64_t seconds = time / kSecond - (time % kSecond < 0 ? 1 : 0);
-  return {seconds, time - seconds * kSecond};
+  const int64_t borrow = time % kSecond < 0 ? 1 : 0;
+  return {time / kSecond - borrow, time % kSecond + borrow * kSecond};
 }
 
 Time to_time(timespec time) {
@@ -50,6 +50,7 @@ Status change(Session& session, Node node, Stage stage) {
 
 Status stat(Session& session, Node node, struct stat& result, timespec* birth) {
   const Handle file(session.volume(), node);
+  const UnlockedRead unlocked;  // Until alive() is asked.
   const Inode& inode = *file.inode;
   result = {};
   result.st_dev = session.volume().device();
@@ -72,6 +73,7 @@ Status stat(Session& session, Node node, struct stat& result, timespec* birth) {
 
 Status access(Session& session, const Credentials& who, Node node, int wanted) {
   const Handle file(session.volume(), node);
+  const UnlockedRead unlocked;  // Until alive() is asked.
   const bool permitted = permits(who, *file.inode, wanted);
   return !file.alive() ? ENOENT : permitted ? 0 : EACCES;
 }

@@ -157,6 +157,7 @@ Result<Found> lookup(Session& session, const Handle& directory, std::string_view
     BucketSpot spot;
     ReadCheck check;
     if (!begin_read(session, directory, hash, spot, check)) return Error{ENOENT};
+    const UnlockedRead unlocked;  // Until `check` is asked.
     Offset offset = Offset::kNone;
     if (find_item(volume, *spot.bucket, hash, name, offset) == Bucket::kItems) {
       if (check.valid()) return Error{ENOENT};

@@ -34,6 +34,7 @@ Status take_snapshot(Session& session, const Handle& directory, uint64_t positio
   do {
     const uint64_t hash = (position - kFirstName) << kDroppedBits;
     if (const Status error = view_bucket(session, directory, hash, view)) return error;
+    const UnlockedRead unlocked;  // Until the view's check is asked.
     for (unsigned index = 0; index < view.count; ++index)
       __builtin_prefetch(&volume.at<Entry>(view.entries[index]));
     for (unsigned index = 0; index < view.count; ++index) {

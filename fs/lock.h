@@ -5,6 +5,7 @@
 #pragma once
 
 #include "fs/session.h"
+#include "fs/unlocked_read.h"
 
 namespace headpond::fs {
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstring>
+#include <source_location>
 
 #include "fs/types.h"
 
@@ -17,6 +18,11 @@ struct Persistence {
 
 // Loads libpmem, which brings too many libraries to load into every process.
 Status load_libpmem(Persistence& result);
+
+#ifdef HEADPOND_STORE_HOOK
+// Only in the tests' build, which shows that each fence is needed by ignoring it.
+inline thread_local std::source_location last_fence;
+#endif
 
 // Without a Persistence, flushes and fences do nothing.
 class Media {
@@ -35,8 +41,11 @@ class Media {
   }
 
   // All that this thread has flushed is durable before any later store.
-  void fence() const {
+  void fence([[maybe_unused]] std::source_location site = std::source_location::current()) const {
     if (flushes()) [[unlikely]] {
+#ifdef HEADPOND_STORE_HOOK
+      last_fence = site;
+#endif
       persistence_.fence();
     }
   }

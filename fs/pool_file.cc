@@ -49,6 +49,12 @@ std::string cannot(std::string_view what, const std::string& path, int error) {
   return "cannot " + std::string(what) + " " + path + ": " + std::generic_category().message(error);
 }
 
+Media libpmem_media() {
+  Media media;
+  media.use({pmem_flush, pmem_drain, pmem_memcpy_nodrain, pmem_memset_nodrain});
+  return media;
+}
+
 uint64_t superblock_checksum(const Superblock& superblock) {
   return XXH3_64bits(&superblock, offsetof(Superblock, checksum));
 }
@@ -197,7 +203,7 @@ void PoolFile::copy_page(uint64_t offset) {
   std::memcpy(base_ + offset, copy.data(), copy.size());
 }
 
-uint64_t PoolFile::apply_intents() {
+uint64_t PoolFile::apply_intents(const Media& media) {
   constexpr size_t kMaxCopiedPages = 16384;  // Well within the kernel's limit on mappings.
   uint64_t malformed = 0;
   std::set<uint64_t> copied;
@@ -209,11 +215,13 @@ uint64_t PoolFile::apply_intents() {
     for (const Store& store : std::span(intent.stores, usable ? intent.count.get() : 0)) {
       const uint64_t page = round_down(store.target, kBlockBytes);
       if (!writable_ && copied.insert(page).second) copy_page(page);
-      pmem_persist(make_store(base_, store), 1);
+      media.flush(make_store(base_, store), 1);
     }
     if (!writable_) continue;
+    media.fence();  // The power may fail again, so the intent stays until its stores are durable.
     intent.count.set(0);
-    pmem_persist(&intent.count, sizeof(intent.count));
+    media.flush(intent.count);
+    media.fence();  // It must never be replayed over later changes.
   }
   return malformed;
 }

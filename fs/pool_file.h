@@ -5,10 +5,14 @@
 #include <optional>
 #include <string>
 
+#include "fs/media.h"
 #include "fs/os.h"
 #include "fs/state.h"
 
 namespace headpond::fs {
+
+// Flushes and fences with libpmem, which does no harm on any medium.
+Media libpmem_media();
 
 class PoolFile {
  public:
@@ -33,7 +37,7 @@ class PoolFile {
 
   // Makes the mapping as if every pending intent had been applied; a read-only one, privately.
   // Returns how many intents were malformed. They are ignored, and in a writable mapping dropped.
-  uint64_t apply_intents();
+  uint64_t apply_intents(const Media& media = libpmem_media());
 
   // Lets Volume::attach share the lock.
   void share() const;

@@ -14,6 +14,8 @@ uint64_t read_at(Session& session, const Handle& file, BufferCursor buffers, con
   uint64_t at = offset;
   while (at < end) {
     const ReadCheck check(session, file.shadow->lock);
+    const UnlockedRead
+        unlocked;  // Until `check` is asked. Bytes that are being overwritten may be old or new.
     const uint64_t size = file.inode->size.get();
     if (at >= size) break;
     const Span span = find_span(volume, *file.inode, at, [&] { return check.valid(); });

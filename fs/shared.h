@@ -6,8 +6,9 @@
 namespace headpond::fs {
 
 #ifdef HEADPOND_STORE_HOOK
-// Only in the tests' build, which ends a thread before each store in turn.
-extern thread_local void (*before_shared_store)();
+// Only in the tests' build, which records stores, and ends or pauses a thread before each step in turn.
+inline thread_local void (*before_shared_store)(const void* address) = nullptr;
+inline thread_local void (*before_shared_load)(const void* address) = nullptr;
 #endif
 
 // Loads acquire and stores release. That also keeps the compiler from reordering them, so whoever repairs
@@ -17,7 +18,12 @@ class Shared {
  public:
   using Value = T;
 
-  T get() const { return value_.load(std::memory_order_acquire); }
+  T get() const {
+#ifdef HEADPOND_STORE_HOOK
+    if (before_shared_load != nullptr) before_shared_load(this);
+#endif
+    return value_.load(std::memory_order_acquire);
+  }
 
   void set(T value) {
     announce();
@@ -40,9 +46,9 @@ class Shared {
   const std::atomic<T>& atomic() const { return value_; }
 
  private:
-  static void announce() {
+  void announce() const {
 #ifdef HEADPOND_STORE_HOOK
-    if (before_shared_store != nullptr) before_shared_store();
+    if (before_shared_store != nullptr) before_shared_store(this);
 #endif
   }
 

@@ -21,7 +21,7 @@ bool dies_after(Volume& volume, uint64_t stores, const std::function<void(User&)
     User user(volume);
     stores_left = stores;
     if (setjmp(death) == 0) {
-      before_shared_store = [] {
+      before_shared_store = [](const void*) {
         if (stores_left-- == 0) std::longjmp(death, 1);
       };
       call(user);

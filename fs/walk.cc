@@ -38,6 +38,7 @@ Result<Found> step(Session& session, const Leaf& leaf) {
 }
 
 [[gnu::always_inline]] inline Status may_search(const Credentials& who, const Handle& directory) {
+  const UnlockedRead unlocked;  // A refusal waits for alive(), and so does the lookup that follows otherwise.
   const Status refusal = !directory.is_directory()               ? ENOTDIR
                          : !permits(who, *directory.inode, X_OK) ? EACCES
                                                                  : 0;
@@ -168,6 +169,7 @@ Status resolve_parent(Session& session, const Credentials& who, Path& path) {
 
 Result<size_t> read_link(Session& session, Node node, std::span<char> buffer) {
   const Handle link(session.volume(), node);
+  const UnlockedRead unlocked;  // Until alive() is asked.
   const bool is_link = S_ISLNK(link.inode->mode.get());
   const Extent target = link.inode->data.get();
   const size_t length = std::min(link.inode->size.get(), buffer.size());

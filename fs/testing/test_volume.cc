@@ -9,10 +9,6 @@
 #include "fs/survey.h"
 #include "fs/xattr.h"
 
-namespace headpond::fs {
-thread_local void (*before_shared_store)() = nullptr;
-}
-
 namespace headpond::fs::testing {
 namespace {
 
