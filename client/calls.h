@@ -39,9 +39,14 @@ Handler map, unmap, remap, protect, sync_mapping, advise_mapping, remap_pages;
 // fork.cc and exec.cc
 Handler clone, execute, exit;
 
+// async_calls.cc
+Handler submit_async, collect_async, destroy_async, set_up_ring;
+
+// socket_calls.cc
+Handler send_message, receive_message, bind;
+
 // kernel_calls.cc
-Handler pass_on, poll, select, watch, submit_async, send_message, receive_message, bind, set_umask,
-    change_identity;
+Handler pass_on, poll, select, watch, set_umask, change_identity;
 
 // For a call that has no meaning in the buffer.
 long refuse(const Request& request, int error);

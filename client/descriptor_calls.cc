@@ -29,7 +29,11 @@ constexpr unsigned kRangeUnshare = 2, kRangeCloseOnExec = 4;
   if (!description) return as_result(description.error());
   const Locked locked(table.mutex());
   const long number = table.add(*description, (flags & O_CLOEXEC) != 0);
-  if (number < 0) drop(*description);
+  if (number < 0) {
+    drop(*description);
+  } else if (process.uses_ring.load(std::memory_order_relaxed)) [[unlikely]] {
+    put_twin(static_cast<int>(number), *table.find(static_cast<int>(number)));
+  }
   return number;
 }
 
@@ -130,7 +134,8 @@ long set_status_flags(int number, int flags) {
   return with_description(number, [&](fs::Description description) -> long {
     if (is_path_only(description)) return -EBADF;
     fs::set_flags(self.session, description, flags);
-    if (self.frame->used->entry.stand_in == StandIn::kMountFile)
+    const StandIn stand_in = self.frame->used->entry.stand_in;
+    if (stand_in == StandIn::kMountFile || stand_in == StandIn::kTwin)
       raw_syscall(SYS_fcntl, number, F_SETFL, flags & (O_APPEND | O_NONBLOCK));
     return 0;
   });
@@ -171,6 +176,8 @@ long open_extended(const Request& request) {
   if (how.resolve != 0) return refuse(request, ENOSYS);
   const bool creates = (how.flags & O_CREAT) != 0 || (how.flags & O_TMPFILE) == O_TMPFILE;
   if (how.flags > INT_MAX || (how.mode & ~uint64_t{creates ? ALLPERMS : 0U}) != 0) return -EINVAL;
+  constexpr uint64_t kPathFlags = O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
+  if ((how.flags & O_PATH) != 0 && (how.flags & ~kPathFlags) != 0) return -EINVAL;
   return open_with(request, static_cast<int>(how.flags), how.mode);
 }
 

@@ -13,9 +13,10 @@
 namespace headpond::client {
 
 enum class StandIn : uint8_t {
-  kPlaceholder,  // Always close-on-exec in the kernel. The other two have the program's flag.
+  kPlaceholder,  // Always close-on-exec in the kernel. The others have the program's flag.
   kLabel,
   kMountFile,
+  kTwin,
 };
 
 struct Entry {

@@ -6,6 +6,7 @@
 #include "client/calls.h"
 #include "client/gate.h"
 #include "client/location.h"
+#include "client/program.h"
 #include "client/working_directory.h"
 #include "fs/description.h"
 #include "fs/file_lock.h"
@@ -35,9 +36,21 @@ void for_each_inherited(const Visit& visit) {
   });
 }
 
+// Closing any descriptor of a file ends the process's record locks on it.
+bool exec_closes(fs::Node node) {
+  bool closes = false;
+  descriptors().for_each([&](int, Entry& entry) {
+    closes |= entry.close_on_exec && fs::node_of(self.session, entry.description) == node &&
+              !is_path_only(entry.description);
+  });
+  return closes;
+}
+
 void move_record_locks(fs::Holder from, fs::Holder to) {
-  for_each_inherited(
-      [&](int, Entry& entry) { fs::move_record_locks(self.session, entry.description, from, to); });
+  for_each_inherited([&](int, Entry& entry) {
+    if (!exec_closes(fs::node_of(self.session, entry.description)))
+      fs::move_record_locks(self.session, entry.description, from, to);
+  });
 }
 
 // One attempt at exec. If that fails, all that the program can see is as it was.
@@ -103,6 +116,7 @@ long cross(const Request& request, const hook::Call& call) {
   if (process.attached.load(std::memory_order_relaxed) && call.number == SYS_execve &&
       raw_syscall(SYS_access, path, F_OK) == -ENOENT)
     return -ENOENT;
+  if (!settings.mounted && call.number == SYS_execve) warn_if_cut_off(call);
   Crossing crossing;
   if (const fs::Status status = crossing.prepare()) return as_result(status);
   if (!in_vfork_child() && self.session.active()) {
@@ -114,10 +128,17 @@ long cross(const Request& request, const hook::Call& call) {
   return result;
 }
 
-long execute_inside(const Request& request, Location& location) {
+// What execute_inside returns when it has read a script, whose interpreter is to be run instead.
+constexpr long kInterpret = 1;
+
+// `script` is null for an interpreter, which cannot be one itself.
+long execute_inside(const Request& request, Location& location, Script* script) {
   const auto node = fs::resolve(self.session, self.credentials, location.path(), follow_of(request));
   if (!node) return as_result(node.error());
   if (!settings.mounted) {
+    const auto is_script = examine_program(*node, script);
+    if (!is_script) return as_result(is_script.error());
+    if (*is_script) return kInterpret;
     complain_of_no_fuse("running a program that is in the buffer");
     return -EACCES;
   }
@@ -128,10 +149,15 @@ long execute_inside(const Request& request, Location& location) {
   return cross(request, request.call);
 }
 
-void adopt(int number, fs::Description description, StandIn stand_in) {
-  DescriptorTable& table = descriptors();
-  if (connect() == 0 && table.make_room(number) && fs::retain(self.session, description, process.holder) == 0)
-    table.put(number, {description, stand_in, false});
+[[gnu::noinline]] long execute_path(const Request& request, Script* script) {
+  Location location(request, request.rule.first, follow_of(request), (request.flags() & AT_EMPTY_PATH) != 0);
+  return follow_path(
+      request, location, [&](fs::Path& /*path*/) { return execute_inside(request, location, script); },
+      [&] {
+        hook::Call call = request.call;
+        const long status = location.fill_in(call);
+        return status != 0 ? status : cross(request, call);
+      });
 }
 
 // Adopts a descriptor if it is ours. Returns whether it is a token.
@@ -142,11 +168,11 @@ bool examine(int listing, const char* name, int number) {
   target[length] = '\0';
   const std::string_view link(target, length);
   if (const auto label = read_label(link)) {
-    adopt(number, *label, StandIn::kLabel);
+    adopt(number, {*label, StandIn::kLabel, false});
   } else if (settings.mounted && skip_mount(target) != nullptr) {
     // Whoever opened any other relies on the kernel's offset, so the kernel goes on serving it.
     const auto behind = was_lent(number) ? description_behind(number) : std::nullopt;
-    if (behind) adopt(number, *behind, StandIn::kMountFile);
+    if (behind) adopt(number, {*behind, StandIn::kMountFile, false});
   } else if (last_component(link) == last_component(settings.state_path)) {
     struct stat found {};
     struct stat state {};
@@ -189,14 +215,11 @@ void inherit() {
 }
 
 long calls::execute(const Request& request) {
-  Location location(request, request.rule.first, follow_of(request), (request.flags() & AT_EMPTY_PATH) != 0);
-  return follow_path(
-      request, location, [&](fs::Path& /*path*/) { return execute_inside(request, location); },
-      [&] {
-        hook::Call call = request.call;
-        const long status = location.fill_in(call);
-        return status != 0 ? status : cross(request, call);
-      });
+  Script script;
+  const long result = execute_path(request, request.call.number == SYS_execve ? &script : nullptr);
+  if (result != kInterpret) return result;
+  const auto call = script.call_for(request.call);
+  return call ? execute_path(Request(*call, request.rule), nullptr) : -ENOMEM;
 }
 
 // The daemon would drop our references soon. Doing it now wakes those who wait for our locks at once.

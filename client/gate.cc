@@ -40,6 +40,22 @@ void finish_frame(Frame& frame) {
   return result;
 }
 
+[[gnu::noinline]] long serve_within(const hook::Call& call, const Rule& rule) {
+  Frame& outer = *self.frame;
+  Frame frame;
+  long result;
+  if (__builtin_setjmp(frame.recovery) == 0) {
+    enter(frame);
+    result = rule.handler(Request(call, rule));
+  } else {
+    if (self.session.active()) self.session.abandon();
+    result = -EFAULT;
+  }
+  finish_frame(frame);
+  enter(outer);
+  return result;
+}
+
 void recover_from_fault() { __builtin_longjmp(self.frame->recovery, 1); }
 
 }  // namespace headpond::client

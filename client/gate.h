@@ -33,6 +33,9 @@ inline long call_kernel_outside(const hook::Call& call) {
 // Runs a rule's handler between enter() and leave(). A fault in the user's memory gives EFAULT.
 long serve(const hook::Call& call, const Rule& rule);
 
+// The same for one step of a call that is being served, so that a fault ends only that step.
+long serve_within(const hook::Call& call, const Rule& rule);
+
 // Where the signal handler sends a thread that has faulted inside a call.
 [[noreturn]] void recover_from_fault();
 

@@ -32,6 +32,14 @@ void construct_libc(int count, char** arguments, char** environment) {
   }
 }
 
+// liburing makes its system calls itself, so we would not see it set a ring up.
+bool has_liburing() {
+  for (const link_map* object = _r_debug.r_map; object != nullptr; object = object->l_next) {
+    if (last_component(object->l_name).starts_with("liburing")) return true;
+  }
+  return false;
+}
+
 long take_over(const Request& /*request*/) {
   inherit();
   return 0;
@@ -47,6 +55,7 @@ long take_over(const Request& /*request*/) {
   const long mask = raw_syscall(SYS_umask, 0);
   raw_syscall(SYS_umask, mask);
   process.context.umask.store(mask, std::memory_order_relaxed);
+  process.uses_ring.store(settings.mounted && has_liburing(), std::memory_order_relaxed);
   fork_mark.intact = true;
 
   const Text<fs::kMaxPathBytes> plan_cache(directory_part(settings.state_path));

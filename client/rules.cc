@@ -148,15 +148,20 @@ constexpr void add_kernel_calls(Table& table) {
   table[SYS_bind] = {.handler = calls::bind, .traits = Rule::kAlways};
   table[SYS_epoll_ctl] = {calls::watch, fd(2)};
   table[SYS_io_submit] = {.handler = calls::submit_async, .traits = Rule::kSeesSpares};
+  add(table, {SYS_io_getevents, SYS_io_pgetevents},
+      {.handler = calls::collect_async, .traits = Rule::kAlways});
+  table[SYS_io_destroy] = {.handler = calls::destroy_async, .traits = Rule::kAlways};
+  table[SYS_io_uring_setup] = {.handler = calls::set_up_ring,
+                               .traits = Rule::kAlways | Rule::kMakesDescriptor};
   add(table, {SYS_sendmsg, SYS_sendmmsg}, {.handler = calls::send_message, .traits = Rule::kSeesSpares});
-  table[SYS_recvmsg] = {.handler = calls::receive_message, .traits = Rule::kSeesSpares};
+  table[SYS_recvmsg] = {.handler = calls::receive_message, .traits = Rule::kAlways};
   add(table,
-      {SYS_socket,         SYS_socketpair,     SYS_accept,          SYS_accept4,       SYS_recvmmsg,
-       SYS_pipe,           SYS_pipe2,          SYS_eventfd,         SYS_eventfd2,      SYS_epoll_create,
-       SYS_epoll_create1,  SYS_signalfd,       SYS_signalfd4,       SYS_inotify_init,  SYS_inotify_init1,
-       SYS_timerfd_create, SYS_memfd_create,   SYS_mq_open,         SYS_fanotify_init, SYS_open_by_handle_at,
-       SYS_userfaultfd,    SYS_io_uring_setup, SYS_perf_event_open, SYS_pidfd_open,    SYS_setrlimit,
-       SYS_prlimit64,      kLandlockRuleset,   kSecretMemory},
+      {SYS_socket,         SYS_socketpair,      SYS_accept,     SYS_accept4,       SYS_recvmmsg,
+       SYS_pipe,           SYS_pipe2,           SYS_eventfd,    SYS_eventfd2,      SYS_epoll_create,
+       SYS_epoll_create1,  SYS_signalfd,        SYS_signalfd4,  SYS_inotify_init,  SYS_inotify_init1,
+       SYS_timerfd_create, SYS_memfd_create,    SYS_mq_open,    SYS_fanotify_init, SYS_open_by_handle_at,
+       SYS_userfaultfd,    SYS_perf_event_open, SYS_pidfd_open, SYS_setrlimit,     SYS_prlimit64,
+       kLandlockRuleset,   kSecretMemory},
       {.handler = calls::pass_on, .traits = Rule::kMakesDescriptor});
 }
 

@@ -6,8 +6,10 @@
 
 #include <atomic>
 
+#include "client/open_file.h"
 #include "client/text.h"
 #include "fs/bridge.h"
+#include "fs/file.h"
 
 namespace headpond::client {
 namespace {
@@ -63,7 +65,13 @@ void complain(std::initializer_list<std::string_view> parts) {
   Text<1024> line("headpond: ");
   for (const std::string_view part : parts) line.add(part);
   line.add("\n");
-  raw_syscall(SYS_write, STDERR_FILENO, line.c_str(), line.view().size());
+  const iovec text{const_cast<char*>(line.c_str()), line.view().size()};
+  if (raw_syscall(SYS_writev, STDERR_FILENO, &text, 1) != -EBADF || self.frame == nullptr || !self.connected)
+    return;
+  // Standard error may be a buffer file.
+  with_description(STDERR_FILENO, [&](fs::Description description) {
+    return as_result(fs::write(self.session, description, {&text, 1}, fs::kSharedOffset));
+  });
 }
 
 void complain_of_no_fuse(std::string_view what) {

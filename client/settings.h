@@ -41,7 +41,7 @@ bool read_settings(char** environment);
   return text[length] == '/' || text[length] == '\0' ? text + length : nullptr;
 }
 
-// Writes "headpond: ", the parts and a newline to standard error.
+// Writes "headpond: ", the parts and a newline to standard error. Hold no lock, and use no descriptor.
 void complain(std::initializer_list<std::string_view> parts);
 
 // Says, once, that `what` takes the kernel's help, which a buffer without FUSE cannot get.

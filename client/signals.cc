@@ -11,6 +11,10 @@ extern "C" {
 [[gnu::visibility("hidden")]] extern const headpond::client::Probe __start_headpond_probes[];
 [[gnu::visibility("hidden")]] extern const headpond::client::Probe __stop_headpond_probes[];
 [[gnu::visibility("hidden")]] void headpond_signal_return();
+[[gnu::visibility("hidden")]] long headpond_blocking_call(long first, long second, long third, long number,
+                                                          const std::atomic<bool>* cancelled);
+[[gnu::visibility("hidden")]] extern const char headpond_blocking_call_done[],
+    headpond_blocking_call_cancelled[];
 }
 
 // Unwinders know a signal frame by these very instructions, and look up the byte before them.
@@ -22,6 +26,28 @@ asm(R"(
 headpond_signal_return:
   movq $15, %rax
   syscall
+  .popsection
+)");
+
+// A system call with three arguments that is given up, with kPassOn, for as long as it has had no effect.
+asm(R"(
+  .pushsection .text
+  .globl headpond_blocking_call, headpond_blocking_call_done, headpond_blocking_call_cancelled
+  .hidden headpond_blocking_call, headpond_blocking_call_done, headpond_blocking_call_cancelled
+  .type headpond_blocking_call, @function
+headpond_blocking_call:
+  .cfi_startproc
+  movq %rcx, %rax
+  cmpb $0, (%r8)
+  jne headpond_blocking_call_cancelled
+  syscall
+headpond_blocking_call_done:
+  ret
+headpond_blocking_call_cancelled:
+  movabsq $0x8000000000000000, %rax
+  ret
+  .cfi_endproc
+  .size headpond_blocking_call, . - headpond_blocking_call
   .popsection
 )");
 
@@ -122,12 +148,23 @@ bool absorb_fault(int signal, const siginfo_t& info, ucontext_t& context) {
   return false;
 }
 
+// From 2.41, glibc's handler acts only on a thread that is in glibc's own system call, so send it there.
+void note_cancellation(ucontext_t& context) {
+  self.cancelled.store(true, std::memory_order_relaxed);
+  greg_t& place = context.uc_mcontext.gregs[REG_RIP];
+  if (place >= reinterpret_cast<greg_t>(&headpond_blocking_call) &&
+      place < reinterpret_cast<greg_t>(headpond_blocking_call_done))
+    place = reinterpret_cast<greg_t>(headpond_blocking_call_cancelled);
+}
+
 void wrapper(int signal, siginfo_t* info, void* context) {
   auto& interrupted = *static_cast<ucontext_t*>(context);
   const bool is_fault = (bit(signal) & kFaults) != 0;
   const bool from_instruction = (bit(signal) & kTraps) != 0 && info->si_code > 0;
   if (from_instruction && is_fault && absorb_fault(signal, *info, interrupted)) return;
   if (self.frame != nullptr && !from_instruction && signal != SIGABRT) return hold(signal, info, interrupted);
+
+  if (signal == kCancelSignal) note_cancellation(interrupted);
 
   const Action action = actions[signal];
   if (!action.is_function()) {
@@ -171,6 +208,16 @@ void start_signals(bool wrap_existing) {
   for (int signal = 1; signal <= kSignalCount; ++signal) {
     if (wrap_existing || (bit(signal) & kFaults) != 0) wrap_installed(signal);
   }
+}
+
+long call_kernel_cancellably(const hook::Call& call) {
+  static_assert(kPassOn == LONG_MIN);
+  Frame& frame = *self.frame;
+  leave();
+  const long result =
+      headpond_blocking_call(call.args[0], call.args[1], call.args[2], call.number, &self.cancelled);
+  enter(frame);
+  return result;
 }
 
 long set_signal_action(const Request& request) {

@@ -13,6 +13,10 @@ void start_signals(bool wrap_existing);
 
 long set_signal_action(const Request& request);
 
+// As call_kernel_outside, for a cancellation point with up to three arguments. Once the thread has been
+// cancelled this returns kPassOn, and libc decides.
+long call_kernel_cancellably(const hook::Call& call);
+
 // Where to go on if an instruction faults. Both are relative to their own address.
 struct Probe {
   int32_t instruction;

@@ -16,6 +16,8 @@ namespace {
 // The signal for asynchronous I/O, which regular files never send, is a mark that stays with an open file.
 constexpr int kLentMark = 61;
 
+constexpr int kKernelFlags = O_ACCMODE | O_APPEND | O_NONBLOCK | O_PATH;
+
 // Names the buffer too, since a program may inherit labels from another.
 Text<64> label_prefix() {
   Text<64> prefix(".headpond-");
@@ -58,6 +60,13 @@ fs::Status put_behind(int number, fs::Description description) {
     if (result != 0 || attempt == kAttempts || offset == fs::offset_of(self.session, description))
       return static_cast<fs::Status>(-result);
   }
+}
+
+KernelFile open_through_mount(fs::Description description) {
+  PathText path;
+  const bool is_directory = S_ISDIR(fs::type_of(self.session, description));
+  if (add_mount_path(path, fs::node_of(self.session, description), is_directory) != 0) path.clear();
+  return {path.c_str(), (fs::flags_of(self.session, description) & kKernelFlags) | O_NOFOLLOW};
 }
 
 }  // namespace
@@ -105,23 +114,34 @@ fs::Status add_mount_path(PathText& path, fs::Node node, bool is_directory) {
 
 fs::Status put_mount_file(int number, Entry& entry) {
   const fs::Description description = entry.description;
-  const int flags = fs::flags_of(self.session, description) & (O_ACCMODE | O_APPEND | O_NONBLOCK | O_PATH);
+  const int flags = fs::flags_of(self.session, description) & kKernelFlags;
   if (entry.stand_in == StandIn::kMountFile) {
     const long offset = raw_syscall(SYS_lseek, number, 0, SEEK_CUR);
     const bool in_step = offset == static_cast<long>(fs::offset_of(self.session, description));
     return in_step || (flags & O_PATH) != 0 ? 0 : put_behind(number, description);
   }
-  PathText path;
-  const bool is_directory = S_ISDIR(fs::type_of(self.session, description));
-  if (const fs::Status status = add_mount_path(path, fs::node_of(self.session, description), is_directory))
-    return status;
-  const KernelFile file(path.c_str(), flags | O_NOFOLLOW);
+  const KernelFile file = open_through_mount(description);
   if (!file) return -file.number();
   if ((flags & O_PATH) == 0) {
     if (const fs::Status status = put_behind(file.number(), description)) return status;
     raw_syscall(SYS_fcntl, file.number(), F_SETSIG, kLentMark);
   }
   return swap_in(file.number(), number, entry, StandIn::kMountFile);
+}
+
+void put_twin(int number, Entry& entry) {
+  if (entry.stand_in == StandIn::kMountFile || entry.stand_in == StandIn::kTwin) return;
+  if (const KernelFile file = open_through_mount(entry.description))
+    swap_in(file.number(), number, entry, StandIn::kTwin);
+}
+
+void adopt(int number, const Entry& entry) {
+  if (connect() != 0) return;
+  DescriptorTable& table = descriptors();
+  const Locked locked(table.mutex());
+  if (!table.knows(number) && table.make_room(number) &&
+      fs::retain(self.session, entry.description, process.holder) == 0)
+    table.put(number, entry);
 }
 
 long lend_to_kernel(int number) {

@@ -1,11 +1,11 @@
-// What the kernel has at a descriptor number of ours. It is one of three things:
+// What the kernel has at a descriptor number of ours. It is one of four things:
 //
 // - A placeholder: a directory in which nothing can be made. Reads and writes on it fail, and to poll and
 //   epoll it looks as a regular file does.
 // - A label: a deleted directory whose name holds the description. It fails in the same way, and tells
-// another
-//   process, or the program after exec, which file is meant.
+//   another process, or the program after exec, which file is meant.
 // - A mount file: the file itself, open through FUSE with our description behind it.
+// - A twin: the file itself, open through FUSE with an offset of its own. It is there for io_uring.
 #pragma once
 
 #include <optional>
@@ -29,6 +29,12 @@ std::optional<fs::Description> read_label(std::string_view link);
 // thread.
 fs::Status put_label(int number, Entry& entry);
 fs::Status put_mount_file(int number, Entry& entry);
+
+// Gives an entry a twin if it can, unless it has a mount file. Requires what put_mount_file does.
+void put_twin(int number, Entry& entry);
+
+// Makes an entry of a stand-in that came from another program. If that fails, the kernel goes on serving it.
+void adopt(int number, const Entry& entry);
 
 // Lets the kernel serve a descriptor in the call that follows.
 long lend_to_kernel(int number);

@@ -33,6 +33,7 @@ struct Process {
   pid_t pid = 0;  // Set with the holder.
   std::atomic<bool> attached{false};
   std::atomic<bool> has_record_locks{false};  // It may have.
+  std::atomic<bool> uses_ring{false};         // It may use io_uring, so each file that it opens gets a twin.
 };
 
 // One call that is being served. The way out lets go of what it lists, also after a fault.
@@ -53,6 +54,7 @@ struct Thread {
   std::atomic<bool> holding{false};
   bool held_signal_restarts = false;
   uint64_t program_mask = 0;
+  std::atomic<bool> cancelled{false};  // It has had the signal of pthread_cancel.
 
   fs::Session session;
   fs::Credentials credentials;       // As the kernel has them, for each thread.

@@ -33,26 +33,8 @@ __attribute__((destructor)) static void last(void) {
 }
 """
 
-KERNEL_AIO = """
-#include <fcntl.h>
-#include <linux/aio_abi.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-int main(void) {
-  aio_context_t context = 0;
-  struct io_event done;
-  struct iocb block = {.aio_lio_opcode = IOCB_CMD_PWRITE, .aio_buf = (long)"async", .aio_nbytes = 5};
-  struct iocb* blocks = &block;
-  block.aio_fildes = open("file", O_WRONLY | O_CREAT, 0644);
-  block.aio_offset = write(block.aio_fildes, "plain,", 6);
-  if (syscall(SYS_io_setup, 1, &context) != 0) return 77;
-  if (syscall(SYS_io_submit, context, 1, &blocks) != 1) return 1;
-  return syscall(SYS_io_getevents, context, 1, 1, &done, 0) != 1 || done.res != 5;
-}
-"""
-
 SEND_DESCRIPTOR = """
-import mmap, os, socket
+import fcntl, mmap, os, socket
 file = os.open("file", os.O_RDWR | os.O_CREAT)
 os.write(file, b"sender,")
 here, there = socket.socketpair()
@@ -60,6 +42,10 @@ socket.send_fds(here, [b"."], [file])
 (received,) = socket.recv_fds(there, 1, 1)[1]
 os.write(received, b"receiver,")
 os.write(file, b"sender")
+# FUSE could not tell the offset, nor know that both locks are this process's.
+assert os.lseek(received, 0, os.SEEK_CUR) == 22
+fcntl.lockf(file, fcntl.LOCK_EX)
+fcntl.lockf(received, fcntl.LOCK_EX | fcntl.LOCK_NB)
 print(mmap.mmap(received, 0)[:].decode(), end="")
 """
 
@@ -128,20 +114,20 @@ def test_without_fuse_a_program_with_no_preload_fails_and_leaves_nothing(shell, 
 
 NEEDS_KERNEL = {
     "program": ("cp /bin/echo . && ./echo -n ran", "ran"),
+    "program-with-errors-in-the-buffer": ("cp /bin/echo . && ./echo -n ran 2>log || ! cat log >&2", "ran"),
+    "static-program": ('printf s >in && cd / && "$3" <"$HEADPOND_DIR/in"', "s"),
+    "empty-environment": ("printf e >in && env -i cat in", "e"),
     "fifo": ("mkfifo pipe && exec 3<>pipe && echo line >&3 && head -c 4 <&3", "line"),
-    "socket": ('"$2" -c \'import socket; socket.socket(socket.AF_UNIX).bind("s")\' && ls', "s\n"),
-    "kernel-aio": ('"$1" && cat file', "plain,async"),
-    "sent-descriptor": ('"$2" -c "$3"', "sender,receiver,sender"),
+    "socket": ('"$1" -c \'import socket; socket.socket(socket.AF_UNIX).bind("s")\' && ls', "s\n"),
+    "sent-descriptor": ('"$1" -c "$2"', "sender,receiver,sender"),
 }
 
 
 @pytest.mark.parametrize("what", NEEDS_KERNEL)
 def test_what_needs_the_kernel_works_with_fuse_or_says_why_not(what, shell, fuse_options, compile_program):
     script, expected = NEEDS_KERNEL[what]
-    arguments = compile_program(KERNEL_AIO), sys.executable, SEND_DESCRIPTOR
+    arguments = sys.executable, SEND_DESCRIPTOR, compile_program(COPY_ONE_BYTE, "-static")
     result = shell(script, *arguments, fuse=not fuse_options, status=None)
-    if result.returncode == 77:
-        pytest.skip("this kernel has no AIO")
     if fuse_options:
         assert result.returncode != 0
         assert "needs FUSE" in result.stderr

@@ -17,13 +17,19 @@ SCENARIOS = [
 ]
 
 
+def expect_pass(result):
+    if result.returncode == 77:
+        pytest.skip(result.stdout)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
 @pytest.mark.parametrize(("program", "name"), SCENARIOS)
 def test_linux_agrees_that(program, name, tmpfs_dir, tmp_path):
-    support.execute(support.built(program), name, tmpfs_dir, env={"TMPDIR": tmp_path}, timeout=30)
+    command = support.built(program), name, tmpfs_dir
+    expect_pass(support.execute(*command, env={"TMPDIR": tmp_path}, status=None, timeout=30))
 
 
 @pytest.mark.parametrize(("program", "name"), SCENARIOS)
 def test_in_a_buffer(program, name, in_buffer, tmp_path):
     script = 'TMPDIR=$2 exec "$0" "$1" "$HEADPOND_DIR"'
-    result = in_buffer("sh", "-c", script, support.built(program), name, tmp_path, timeout=30)
-    assert result.stderr == ""
+    expect_pass(in_buffer("sh", "-c", script, support.built(program), name, tmp_path, status=None, timeout=30))

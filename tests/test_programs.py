@@ -18,6 +18,9 @@ EXPECTED = {
     "sqlite3.sh": "ok\n13374|",
     "standard_library.py": "42\n200 b'valuevalue'\n150\n",
     "fio.sh": "random;0;8192;8192\n",
+    "rsync.sh": "changes: 0\n",
+    "netcdf.sh": "netCDF-4\n",
+    "scripts.sh": "status 126\ngreet u 1 two words\ngreet u 300 1\nspawned\n",
 }
 
 STATIC_PROGRAM = r"""

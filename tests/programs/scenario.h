@@ -41,6 +41,11 @@ static inline void check(int holds, const char* text, int line) {
   _exit(1);
 }
 
+static inline void skip(const char* reason) {
+  dprintf(STDOUT_FILENO, "%s\n", reason);
+  _exit(77);
+}
+
 static inline int status_of(pid_t child) {
   int status = -1;
   CHECK(waitpid(child, &status, 0) == child);

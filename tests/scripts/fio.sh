@@ -13,3 +13,6 @@ job uneven --rw=write --bsrange=512-64k --ioengine=vsync --fallocate=none
 job mapped --rw=randwrite --bs=16k --ioengine=mmap
 job several --rw=randwrite --bs=8k --ioengine=pvsync --nrfiles=4 --numjobs=2
 job threads --rw=randwrite --bs=4k --ioengine=psync --thread --numjobs=2 --offset_increment=8M --filename=threads
+job queued --rw=randwrite --bs=8k --ioengine=libaio --iodepth=16 --iodepth_batch=4 --fsync=32 --numjobs=2
+job reaped --rw=randwrite --bs=64k --ioengine=libaio --iodepth=8 --iodepth_batch_complete_min=0 --userspace_reap
+job posix --rw=randwrite --bs=64k --ioengine=posixaio --iodepth=4
