@@ -18,16 +18,36 @@ add_library(headpond_pool STATIC ${keeper_sources})
 target_include_directories(headpond_pool SYSTEM PRIVATE ${XXHASH_INCLUDE_DIRS})
 target_link_libraries(headpond_pool PUBLIC headpond_fs PRIVATE PkgConfig::PMEM)
 
-if(HEADPOND_TESTS)
-  # The same code with a hook before every shared store, and the tests' helpers.
-  add_library(headpond_fs_testing STATIC ${volume_sources} ${keeper_sources} testing/power_recorder.cc
-                                         testing/scenarios.cc testing/test_volume.cc)
-  target_compile_definitions(headpond_fs_testing PUBLIC HEADPOND_STORE_HOOK)
-  target_compile_options(headpond_fs_testing PRIVATE -O1 -g1)
-  target_include_directories(headpond_fs_testing SYSTEM PRIVATE ${XXHASH_INCLUDE_DIRS})
-  target_link_libraries(headpond_fs_testing PUBLIC PkgConfig::PMEM Threads::Threads ${CMAKE_DL_LIBS})
+if(NOT HEADPOND_TESTS)
+  return()
 endif()
+
+# The same code with a hook before every shared load and store. The linter sees it once, above.
+add_library(headpond_fs_hooked STATIC ${volume_sources} ${keeper_sources})
+set_target_properties(headpond_fs_hooked PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+target_compile_definitions(headpond_fs_hooked PUBLIC HEADPOND_STORE_HOOK)
+target_compile_options(headpond_fs_hooked PRIVATE -O1 -g1)
+target_include_directories(headpond_fs_hooked SYSTEM PRIVATE ${XXHASH_INCLUDE_DIRS})
+target_link_libraries(headpond_fs_hooked PUBLIC PkgConfig::PMEM Threads::Threads ${CMAKE_DL_LIBS})
+
+add_library(headpond_fs_testing STATIC testing/interrupt.cc testing/test_volume.cc)
+target_compile_options(headpond_fs_testing PRIVATE -O1 -g1)
+target_link_libraries(headpond_fs_testing PUBLIC headpond_fs_hooked)
+
+add_library(headpond_fs_trials STATIC testing/damage.cc testing/pool_image.cc testing/power_recorder.cc
+                                      testing/power_trials.cc testing/scenarios.cc)
+target_compile_options(headpond_fs_trials PRIVATE -O1 -g1)
+target_link_libraries(headpond_fs_trials PUBLIC headpond_fs_testing)
+
 headpond_test(fs_test
-              SOURCES check_test.cc file_lock_test.cc file_test.cc names_test.cc pool_test.cc
-                      power_cut_test.cc race_test.cc thread_death_test.cc version_test.cc
-              LIBRARIES headpond_fs_testing GTest::gmock)
+              SOURCES file_lock_test.cc file_test.cc names_test.cc pool_test.cc version_test.cc
+              LIBRARIES headpond_fs_trials GTest::gmock)
+headpond_test(fs_crash_test
+              SOURCES check_test.cc death_test.cc power_cut_test.cc
+              LIBRARIES headpond_fs_trials GTest::gmock)
+headpond_test(fs_race_test SOURCES interleaving_test.cc race_test.cc LIBRARIES headpond_fs_testing)
+
+# Links only with Clang's libFuzzer: see scripts/sanitize.
+add_executable(fuzz-pool EXCLUDE_FROM_ALL testing/fuzz_pool.cc)
+target_link_libraries(fuzz-pool PRIVATE headpond_fs_trials)
+target_link_options(fuzz-pool PRIVATE -fsanitize=fuzzer)

@@ -6,8 +6,9 @@
 #include <filesystem>
 #include <random>
 
-#include "fs/survey.h"
+#include "fs/testing/damage.h"
 #include "fs/testing/scenarios.h"
+#include "fs/testing/settings.h"
 
 namespace headpond::fs::testing {
 namespace {
@@ -52,8 +53,8 @@ TEST_F(Check, CountsASoundVolume) {
   volume_.close();
   const CheckReport report = check(path_, false);
   EXPECT_EQ(report.problem_count, 0U);
-  EXPECT_EQ(report.directories, 6U);
-  EXPECT_EQ(report.files, 7 + Bucket::kItems);
+  EXPECT_EQ(report.directories, 8U);
+  EXPECT_EQ(report.files, 8 + Bucket::kItems);
   EXPECT_EQ(report.used_bytes, used_bytes);
 }
 
@@ -98,51 +99,49 @@ TEST_F(Check, AFilePoolThatWasNotStoppedIsSalvagedWhenOpened) {
   EXPECT_EQ(User(volume_.volume()).tree(), tree_);
 }
 
-// Offsets of the words that are not zero in the tables, inodes, entries and tree nodes.
-std::vector<uint64_t> metadata_words(const Volume& volume) {
-  const uint64_t storage = raw(storage_offset(volume.layout().slot_count, volume.size_bytes()));
-  std::vector<uint64_t> words;
-  for (uint64_t offset = kBlockBytes; offset < volume.size_bytes(); offset += 8) {
-    const Class of = volume.block_class(offset / kBlockBytes).get();
-    if (offset >= storage && (of == Class::kNone || of > Class::kTiny64)) continue;
-    if (volume.at<uint64_t>(Offset{offset}) != 0 || offset == raw(kIntentsOffset)) words.push_back(offset);
+TEST_F(Check, AFullPoolKeepsALostFileInItsRoot) {
+  {
+    User user(volume_.volume());
+    user.put("filler", std::string(kMinPoolBytes, 'f'));
+    for (unsigned count = 0; user.put("b/" + std::to_string(count), "") == 0;) ++count;
+    for (unsigned count = 0; user.link("b/twin", "b/twin" + std::to_string(count)) == 0;) ++count;
   }
-  return words;
+  const std::string found = "/#" + std::to_string(raw(id("a/large")));
+  entry("a/large").text[1] = '/';
+  EXPECT_EQ(expect_mended("impossible name")[found], tree_["/a/large"]);
 }
 
-TEST_F(Check, AnyScrambledVolumeIsMendedAndThenWorks) {
-  const std::vector<uint64_t> words = metadata_words(volume_.volume());
+TEST_F(Check, APoolThatWasCutShortIsMendedOnceItIsExtended) {
+  ASSERT_EQ(User(volume_.volume()).put("long", pattern(kMinPoolBytes / 2)), 0);
   volume_.close();
-  const std::string sound = read_file(path_);
-  const char* wanted = std::getenv("HEADPOND_TEST_ROUNDS");
-  unsigned noticed = 0;
-  for (unsigned seed = 0, rounds = wanted != nullptr ? std::stoul(wanted) : 150; seed < rounds; ++seed) {
-    SCOPED_TRACE("seed " + std::to_string(seed));
-    std::mt19937_64 random(seed);
-    std::string image = sound;
-    const auto any_word = [&]() -> uint64_t& {
-      return reinterpret_cast<uint64_t&>(image[words[random() % words.size()]]);
-    };
-    for (uint64_t count = 1 + random() % 40; count > 0; --count) {
-      uint64_t& word = any_word();
-      const uint64_t choices[] = {0, random(), word ^ uint64_t{1} << random() % 64, word + 1, any_word()};
-      word = choices[random() % std::size(choices)];
-    }
-    write_file(path_, image);
+  for (uint64_t bytes = kMinPoolBytes - 1; bytes >= kBlockBytes; bytes = bytes * 2 / 3) {
+    std::filesystem::resize_file(path_, bytes);
+    EXPECT_THAT(check(path_, true).refusal, HasSubstr("cut short"));
+    std::filesystem::resize_file(path_, kMinPoolBytes);
     const CheckReport report = check(path_, true);
-    ASSERT_EQ(report.refusal, "");
-    ASSERT_TRUE(report.problem_count == 0 || report.repaired) << report.problems.back();
-    noticed += report.repaired ? 1 : 0;
+    ASSERT_TRUE(report.problem_count == 0 || report.repaired) << bytes;
     volume_.reopen();
-    {
-      User user(volume_.volume());
-      user.empty_out();
-      populate(user);
-    }
-    ASSERT_EQ(volume_.faults(), "");
+    EXPECT_EQ(volume_.faults(), "") << bytes;
     volume_.close();
   }
-  EXPECT_GT(noticed, 0U);
+}
+
+TEST_F(Check, TheEarliestTimeThatAnInodeCanHoldIsReported) {
+  inode("a/tiny").modified.set(INT64_MIN);
+  const timespec time = User(volume_.volume()).stat("a/tiny").st_mtim;
+  EXPECT_EQ(time.tv_sec, -9'223'372'037);
+  EXPECT_EQ(time.tv_nsec, 145'224'192);
+}
+
+TEST(Damage, OfAnyKindIsNamedAndThenRefusedOrMended) {
+  DamageTrial trial;
+  for (unsigned seed = 0; seed < rounds(150, 10'000); ++seed) {
+    std::mt19937 random(seed);
+    std::vector<uint8_t> recipe(DamageTrial::kStepBytes * (1 + random() % (seed % 2 == 0 ? 4 : 60)));
+    std::ranges::generate(recipe, random);
+    ASSERT_EQ(trial.run(recipe), "") << "seed " << seed;
+  }
+  EXPECT_GT(trial.repaired, trial.refused);
 }
 
 }  // namespace

@@ -62,11 +62,12 @@ Status adopt_all(Volume& volume, const Survey& survey) {
   ScopedSession session(volume);
   if (session.error() != 0) return session.error();
   const Result<Node> directory = find_lost_and_found(session);
-  Status error = directory.error();
+  if (!directory && directory.error() != ENOSPC) return directory.error();
+  const Handle home(volume, directory ? *directory : volume.root());
   for (const InodeId id : survey.lost()) {
-    if (error == 0) error = adopt(session, Handle(volume, *directory), id);
+    if (const Status error = adopt(session, home, id)) return error;
   }
-  return error;
+  return 0;
 }
 
 // Names need storage, so the volume is opened for a moment, with a state file that nobody else can see.

@@ -5,8 +5,9 @@
 
 namespace headpond::fs {
 
-// Requires a pool that is open for change. What has lost its name is put in lost+found. Returns why the
-// volume could not be mended, as a sentence for the user, or nothing.
+// Requires a pool that is open for change. What has lost its name is put in lost+found, or in the root if
+// there is no room for that directory. Returns why the volume could not be mended, as a sentence for the
+// user, or nothing.
 std::string salvage(PoolFile& pool);
 
 }  // namespace headpond::fs

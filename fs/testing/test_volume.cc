@@ -1,11 +1,15 @@
 #include "fs/testing/test_volume.h"
 
+#include <dirent.h>
+
 #include <filesystem>
 #include <fstream>
 #include <sstream>
 #include <stdexcept>
 
 #include "fs/holder.h"
+#include "fs/inode.h"
+#include "fs/scoped_session.h"
 #include "fs/survey.h"
 #include "fs/xattr.h"
 
@@ -27,6 +31,30 @@ std::string xattrs_of(User& user, Node node) {
     text.append(" ").append(name).append("=").append(value);
   }
   return text;
+}
+
+// Every entry in the pool must be found by its name, and directories must list no more than those.
+std::string index_faults(Volume& volume) {
+  ScopedSession session(volume);
+  const auto node_of = [&](InodeId id) { return make_node(id, volume.shadow(id).generation.get()); };
+  uint64_t stored = 0, listed = 0;
+  const auto list = [&](Node directory) {
+    (void)read_directory(session, directory, 2, [&](const DirectoryEntry&) { return ++listed != 0; });
+  };
+  list(volume.root());
+  for (uint64_t block = 0; block < volume.size_bytes() / kBlockBytes; ++block) {
+    const Class of = volume.block_class(block).get();
+    for (uint64_t within = 0; is_entry(of) && within < kBlockBytes; within += bytes_of(of)) {
+      const Entry& entry = volume.at<Entry>(Offset{block * kBlockBytes + within});
+      if (entry.inode.get() == InodeId::kNone) continue;
+      ++stored;
+      Path path(node_of(entry.parent.get()), entry.name());
+      const Result<Node> found = resolve(session, {.privileged = true}, path, Follow::kNo);
+      if (*found != node_of(entry.inode.get())) return "an index lacks " + std::string(entry.name());
+      if (entry.type == DT_DIR) list(*found);
+    }
+  }
+  return stored == listed ? "" : std::to_string(listed) + " names are listed, of " + std::to_string(stored);
 }
 
 }  // namespace
@@ -144,6 +172,16 @@ Tree User::tree(const std::string& path) {
   return result;
 }
 
+std::string User::times(const Tree& of) {
+  std::string text;
+  for (const auto& [path, contents] : of) {
+    const struct stat status = stat(path);
+    for (const timespec time : {status.st_mtim, status.st_ctim})
+      text += std::to_string(time.tv_sec * os::kNanosecondsPerSecond + time.tv_nsec) + " ";
+  }
+  return text;
+}
+
 void User::empty_out(const std::string& path) {
   for (const std::string& name : list(path)) {
     const std::string child = std::string(path).append("/").append(name);
@@ -177,15 +215,15 @@ void TestVolume::reopen() {
   if (pool == nullptr) throw std::runtime_error(error);
 }
 
-std::string TestVolume::faults() {
-  const Survey survey(volume().pool_base(), false);
+std::string faults_of(Volume& volume) {
+  const Survey survey(volume.pool_base(), false);
   std::string text;
   for (const std::string& problem : survey.problems()) text += problem + "\n";
-  if (survey.used_bytes() != volume().used_bytes()) {
-    text += std::to_string(volume().used_bytes()) + " bytes are taken, and " +
+  if (survey.used_bytes() != volume.used_bytes()) {
+    text += std::to_string(volume.used_bytes()) + " bytes are taken, and " +
             std::to_string(survey.used_bytes()) + " in use";
   }
-  return text;
+  return text.empty() ? index_faults(volume) : text;
 }
 
 uint64_t TestVolume::heap_bytes() {

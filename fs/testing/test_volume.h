@@ -45,7 +45,10 @@ class User {
   std::string get(const std::string& path);
 
   Tree tree(const std::string& path = "");
+  std::string times(const Tree& of);  // Of modification and change, for each of its paths.
   void empty_out(const std::string& path = "");
+
+  int token() const { return token_.descriptor(); }
 
   Session session;
   Credentials who{0, 0, {}, true};
@@ -67,6 +70,10 @@ class Scratch {
   std::string path_;
 };
 
+// What the verifier finds wrong with the pool as it is, and where the allocator or a name index disagrees
+// with it. Requires that nothing is under way, and that no file is open and nameless.
+std::string faults_of(Volume& volume);
+
 class TestVolume {
  public:
   explicit TestVolume(uint64_t bytes = kMinPoolBytes);
@@ -75,9 +82,7 @@ class TestVolume {
   void close();
   void reopen();  // Without closing it first, if it is open: as after a crash of every process.
 
-  // What the verifier finds wrong with the pool as it is, or where it disagrees with the allocator. Requires
-  // that nothing is under way, and that no file is open and nameless.
-  std::string faults();
+  std::string faults() { return faults_of(volume()); }
   uint64_t heap_bytes();
 
   Scratch scratch;
