@@ -5,6 +5,8 @@
 
 #include "client/calls.h"
 #include "client/open_file.h"
+#include "client/settings.h"
+#include "client/stand_in.h"
 #include "fs/attributes.h"
 #include "fs/description.h"
 #include "fs/file_lock.h"
@@ -29,6 +31,18 @@ long wait_for_lock(fs::Description description, const fs::FileLock& lock) {
   }
 }
 
+// Whether it is worth asking again for a lock that was refused. The lock in the way may belong to a file that
+// has been closed through the mount, unless a preloaded process owns it.
+bool wait_for_closes(fs::Description description, const fs::FileLock& lock) {
+  if (!settings.mounted) return false;
+  const auto found = fs::test_lock(self.session, description, lock);
+  if (!found || found->type == F_UNLCK) return true;
+  if (found->kind == fs::LockKind::kProcess && found->owner == 0) return false;
+  struct statfs ignored;
+  raw_syscall(SYS_statfs, PathText(settings.mount()).c_str(), &ignored);
+  return true;
+}
+
 // `prepare` checks the descriptor and fills in the lock.
 template <typename Prepare>
 long take_lock(int number, bool waits, const Prepare& prepare) {
@@ -37,8 +51,10 @@ long take_lock(int number, bool waits, const Prepare& prepare) {
   const long result = with_description(number, [&](fs::Description description) -> long {
     if (is_path_only(description)) return -EBADF;
     lock.holder = process.holder;
-    if (const fs::Status status = prepare(description, lock)) return as_result(status);
-    const fs::Status status = fs::set_lock(self.session, description, lock);
+    if (const fs::Status refusal = prepare(description, lock)) return as_result(refusal);
+    fs::Status status = fs::set_lock(self.session, description, lock);
+    if (status == EAGAIN && !waits && wait_for_closes(description, lock))
+      status = fs::set_lock(self.session, description, lock);
     if (status != EAGAIN || !waits) return as_result(status);
     waited_on = description;
     return as_result(borrow(description));  // Another thread may close the descriptor while we wait.
@@ -85,7 +101,9 @@ long test_record_lock(fs::Description description, struct flock& wanted, bool of
   fs::FileLock lock{};
   if (const fs::Status status = translate(description, wanted, of_open_file, lock)) return as_result(status);
   if (of_open_file && wanted.l_pid != 0) return -EINVAL;
-  const auto found = fs::test_lock(self.session, description, lock);
+  auto found = fs::test_lock(self.session, description, lock);
+  if (found && found->type != F_UNLCK && wait_for_closes(description, lock))
+    found = fs::test_lock(self.session, description, lock);
   if (!found) return as_result(found.error());
   wanted.l_type = found->type;
   if (found->type == F_UNLCK) return 0;

@@ -20,6 +20,9 @@ inline constexpr uint32_t kFileSystemMagic = 0x48504e44;
 inline constexpr unsigned long kGetDescription = _IOR('H', 0xe0, uint64_t);
 inline constexpr unsigned long kSetDescription = _IOW('H', 0xe1, uint64_t);
 
+// A file that is closed through the mount keeps its locks until the daemon has heard of it. statfs on the
+// mount returns only once the daemon has heard of every close before it.
+
 // In the mount's root, this followed by a Node in hexadecimal names that inode, unless it is a directory.
 // It is never listed, and reaches files that have no name.
 inline constexpr std::string_view kNodeNamePrefix = ".headpond-node-";

@@ -57,8 +57,10 @@ void check_access(fuse_req_t request, fuse_ino_t id, int wanted) {
 }
 
 void describe_volume(fuse_req_t request, fuse_ino_t /*id*/) {
+  const Call call(request);
+  call.system.closings.wait();  // The preload counts on this: see fs/bridge.h.
   struct statfs volume {};
-  Call(request).system.volume.describe(volume);
+  call.system.volume.describe(volume);
   struct statvfs reply {};
   reply.f_bsize = volume.f_bsize;
   reply.f_frsize = volume.f_frsize;

@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "fs/session.h"
+#include "services/fuse/closings.h"
 #include "services/fuse/lock_waiter.h"
 #include "services/fuse/open_file.h"
 #include "services/fuse/recent_lookups.h"
@@ -40,6 +41,7 @@ struct FileSystem {
   fs::Volume& volume;
   const fs::Holder holder;
   const bool kernel_checks_modes;
+  Closings closings;
   HandOvers hand_overs;
   RecentLookups recent_lookups;
   LockWaiter lock_waiter;

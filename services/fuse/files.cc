@@ -65,10 +65,17 @@ void open_file(fuse_req_t request, fuse_ino_t id, fuse_file_info* info) {
   reply_opened(call, opened, info, false);
 }
 
+void create_nameless_file(const Call& call, fs::Node directory, mode_t mode, fuse_file_info* info) {
+  const int flags = (info->flags & (kFlagsToPass | O_EXCL)) | O_TMPFILE;
+  reply_opened(call, open_as_caller(call, directory, "", flags, mode, call.who.privileged), info, true);
+}
+
 void create_file(fuse_req_t request, fuse_ino_t parent, const char* name, mode_t mode, fuse_file_info* info) {
   const Call call(request);
-  const int flags = (info->flags & kFlagsToPass) | O_CREAT | O_NOFOLLOW;
   mode &= ALLPERMS;
+  if ((info->flags & O_TMPFILE) == O_TMPFILE)
+    return create_nameless_file(call, call.node(parent), mode, info);
+  const int flags = (info->flags & kFlagsToPass) | O_CREAT | O_NOFOLLOW;
   const auto made = open_as_caller(call, call.node(parent), name, flags | O_EXCL, mode, call.who.privileged);
   if (made.error() != EEXIST || (info->flags & O_EXCL) != 0) return reply_opened(call, made, info, true);
   // The name has appeared since the kernel looked, so the kernel has checked nothing about it.
@@ -76,15 +83,6 @@ void create_file(fuse_req_t request, fuse_ino_t parent, const char* name, mode_t
   if (found.error() == EACCES || found.error() == ELOOP) return call.reply(ESTALE);
   reply_opened(call, found, info, true);
 }
-
-#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 17)
-void create_nameless_file(fuse_req_t request, fuse_ino_t parent, mode_t mode, fuse_file_info* info) {
-  const Call call(request);
-  const int flags = (info->flags & (kFlagsToPass | O_EXCL)) | O_TMPFILE;
-  reply_opened(call, open_as_caller(call, call.node(parent), "", flags, mode & ALLPERMS, call.who.privileged),
-               info, true);
-}
-#endif
 
 void close_file(fuse_req_t request, fuse_ino_t /*id*/, fuse_file_info* info) {
   const Call call(request);
@@ -114,7 +112,11 @@ void write_bytes(fuse_req_t request, fuse_ino_t /*id*/, const char* bytes, size_
     return open_file_of(info).write(call.session, buffer, offset, call.thread(), info->flags);
   };
   fs::Result<size_t> count = write();
-  if (count.error() == ENOSPC && call.system.recent_lookups.release_all(call.session)) count = write();
+  if (count.error() == ENOSPC) {
+    call.system.closings.wait();
+    call.system.recent_lookups.release_all(call.session);
+    count = write();
+  }
   if (!count) return call.reply(count.error());
   fuse_reply_write(request, *count);
 }
@@ -167,9 +169,6 @@ void control(fuse_req_t request, fuse_ino_t /*id*/, unsigned command, void* /*ad
 void add_file_operations(fuse_lowlevel_ops& operations) {
   operations.open = operations.opendir = open_file;
   operations.create = create_file;
-#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 17)
-  operations.tmpfile = create_nameless_file;
-#endif
   operations.release = operations.releasedir = close_file;
   operations.read = read_bytes;
   operations.write = write_bytes;

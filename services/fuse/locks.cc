@@ -17,6 +17,7 @@ fs::FileLock record_lock(const Call& call, const fuse_file_info* info, const str
 }
 
 void take(const Call& call, OpenFile& file, const fs::FileLock& lock, bool may_wait) {
+  call.system.closings.wait();
   fs::LockWait wait{};
   const fs::Status status = fs::set_lock(call.session, *file.use(), lock, may_wait ? &wait : nullptr);
   if (status == EAGAIN && may_wait) return call.system.lock_waiter.add({call.request, &file, lock, wait});
@@ -32,6 +33,7 @@ void set_record_lock(fuse_req_t request, fuse_ino_t /*id*/, fuse_file_info* info
 
 void test_record_lock(fuse_req_t request, fuse_ino_t /*id*/, fuse_file_info* info, struct flock* range) {
   const Call call(request);
+  call.system.closings.wait();
   const auto found = fs::test_lock(call.session, *open_file_of(info).use(), record_lock(call, info, *range));
   if (!found) return call.reply(found.error());
   struct flock reply {};

@@ -1,6 +1,7 @@
 #include "services/fuse/mount.h"
 
 #include <fcntl.h>
+#include <linux/fuse.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
@@ -23,6 +24,15 @@ void negotiate(void* /*system*/, fuse_conn_info* connection) {
   connection->want |=
       connection->capable & (FUSE_CAP_IOCTL_DIR | FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_ATOMIC_O_TRUNC);
   connection->time_gran = 1;
+  // Releases count as background requests. Any beyond this number would be overtaken by later calls.
+  connection->max_background = UINT16_MAX;
+}
+
+// Before 3.17 libfuse does not know the request for O_TMPFILE. It is laid out as a create, and so is its
+// answer, and create_file tells the two apart by their flags.
+void translate(fuse_in_header& request) {
+  constexpr uint32_t kCreateNameless = 51;
+  if (request.opcode == kCreateNameless) request.opcode = FUSE_CREATE;
 }
 
 fuse_session* new_session(FileSystem& system, const std::string& source) {
@@ -84,9 +94,10 @@ FuseMount::FuseMount(fs::Volume& volume, fs::Holder holder, std::string path, co
   device_ = *device;
 
   fcntl(fuse_session_fd(session_.get()), F_SETFL, O_NONBLOCK);
-  const unsigned count = std::clamp(processor_count(), 2U, 16U);
+  const unsigned count = std::clamp(processor_count(), 2U, Closings::kMaxWorkers);
   try {
-    while (workers_.size() < count) workers_.emplace_back([this] { serve(); });
+    for (unsigned worker = 0; worker < count; ++worker)
+      workers_.emplace_back([this, worker] { serve(worker); });
   } catch (const std::system_error&) {
     if (workers_.empty()) throw;
   }
@@ -99,7 +110,7 @@ FuseMount::~FuseMount() {
   system_->lock_waiter.stop();
 }
 
-void FuseMount::serve() {
+void FuseMount::serve(unsigned worker) {
   // A poller for each worker, so that a request wakes only one of them.
   const Descriptor poller(epoll_create1(EPOLL_CLOEXEC));
   if (!poller) return;
@@ -113,8 +124,15 @@ void FuseMount::serve() {
     const bool holding = system_->recent_lookups.release_expired(session_of(system_->volume));
     if (epoll_wait(poller.get(), &event, 1, holding ? RecentLookups::kHoldTime.count() : -1) != 1) continue;
     if (event.data.fd == stop_.get()) break;
-    if (fuse_session_receive_buf(session_.get(), &buffer) > 0)
-      fuse_session_process_buf(session_.get(), &buffer);
+    system_->closings.begin(worker);
+    const bool received = fuse_session_receive_buf(session_.get(), &buffer) > 0;
+    auto* request = static_cast<fuse_in_header*>(buffer.mem);
+    const bool closes = received && (request->opcode == FUSE_RELEASE || request->opcode == FUSE_RELEASEDIR);
+    if (!closes) system_->closings.end(worker);
+    if (!received) continue;
+    translate(*request);
+    fuse_session_process_buf(session_.get(), &buffer);
+    if (closes) system_->closings.end(worker);
   }
   std::free(buffer.mem);
 }

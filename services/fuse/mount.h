@@ -28,7 +28,7 @@ class FuseMount {
   dev_t device() const { return device_; }
 
  private:
-  void serve();
+  void serve(unsigned worker);
 
   const std::string path_;
   std::unique_ptr<FileSystem> system_;

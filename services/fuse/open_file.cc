@@ -4,7 +4,8 @@
 #include <sched.h>
 #include <sys/syscall.h>
 
-#include <charconv>
+#include <array>
+#include <sstream>
 
 #include "fs/description.h"
 #include "fs/file_lock.h"
@@ -15,6 +16,24 @@ namespace {
 
 constexpr int kTriesWhileRunning = 100;
 
+struct SystemCall {
+  long number = -1;
+  std::array<uint64_t, 6> arguments{};
+};
+
+// Which call the thread is waiting in. The kernel says so only to those who could trace it.
+SystemCall call_of(pid_t thread) {
+  SystemCall call;
+  for (int tries = 0; tries < kTriesWhileRunning; ++tries, sched_yield()) {
+    std::istringstream line(read_file("/proc/" + std::to_string(thread) + "/syscall").value_or("-1"));
+    if (line.view().starts_with("running")) continue;
+    if (!(line >> call.number)) return {};
+    for (uint64_t& argument : call.arguments) line >> std::hex >> argument;
+    break;
+  }
+  return call;
+}
+
 }  // namespace
 
 void OpenFile::close(fs::Session& session) {
@@ -23,36 +42,34 @@ void OpenFile::close(fs::Session& session) {
   fs::release(session, description_, holder_);
 }
 
-// Which call the thread is waiting in. The kernel says so only to those who could trace it.
-OpenFile::Access OpenFile::access_of(pid_t thread) {
-  for (int tries = 0; tries < kTriesWhileRunning; ++tries) {
-    const std::string line = read_file("/proc/" + std::to_string(thread) + "/syscall").value_or("");
-    if (line.starts_with("running")) {
-      sched_yield();
-      continue;
-    }
-    long number = -1;
-    std::from_chars(line.data(), line.data() + line.size(), number);
-    switch (number) {
-      case SYS_read:
-      case SYS_write:
-      case SYS_readv:
-      case SYS_writev: return Access::kSequential;
-      case SYS_pread64:
-      case SYS_pwrite64:
-      case SYS_preadv:
-      case SYS_pwritev:
-      case SYS_io_submit: return Access::kPositional;
-      default: return Access::kUnknown;
-    }
+OpenFile::Access OpenFile::access_of(pid_t thread, bool writing) const {
+  if (!shared_) return Access::kUnknown;
+  const auto [number, arguments] = call_of(thread);
+  const auto sequential_if = [](bool condition) {
+    return condition ? Access::kSequential : Access::kPositional;
+  };
+  switch (number) {
+    case SYS_read:
+    case SYS_write:
+    case SYS_readv:
+    case SYS_writev: return Access::kSequential;
+    case SYS_pread64:
+    case SYS_pwrite64:
+    case SYS_preadv:
+    case SYS_pwritev:
+    case SYS_io_submit: return Access::kPositional;
+    case SYS_preadv2:
+    case SYS_pwritev2: return sequential_if(arguments[3] == UINT64_MAX);
+    case SYS_sendfile: return sequential_if(writing || arguments[2] == 0);
+    case SYS_splice:
+    case SYS_copy_file_range: return sequential_if(arguments[writing ? 3 : 1] == 0);
+    default: return Access::kUnknown;
   }
-  return Access::kUnknown;
 }
 
 template <typename Move>
-fs::Result<size_t> OpenFile::transfer(fs::Session& session, uint64_t offset, pid_t thread, bool writing,
+fs::Result<size_t> OpenFile::transfer(fs::Session& session, uint64_t offset, Access access, bool writing,
                                       const Move& move) {
-  Access access = shared_ ? access_of(thread) : Access::kUnknown;
   if (access == Access::kUnknown && offset == kernel_offset_ && !strayed_) access = Access::kSequential;
 
   if (access == Access::kSequential) {
@@ -75,7 +92,7 @@ fs::Result<size_t> OpenFile::transfer(fs::Session& session, uint64_t offset, pid
 
 fs::Result<size_t> OpenFile::read(fs::Session& session, iovec buffer, uint64_t offset, pid_t thread) {
   const std::lock_guard lock(mutex_);
-  return transfer(session, offset, thread, false, [&](int64_t at) {
+  return transfer(session, offset, access_of(thread, false), false, [&](int64_t at) {
     return fs::read(session, description_, {&buffer, 1}, at);
   });
 }
@@ -89,11 +106,13 @@ fs::Result<size_t> OpenFile::write(fs::Session& session, iovec buffer, uint64_t 
     kernel_flags_ = flags;
   }
   const auto move = [&](int64_t at) { return fs::write(session, description_, {&buffer, 1}, at); };
-  if ((fs::flags_of(session, description_) & O_APPEND) == 0)
-    return transfer(session, offset, thread, true, move);
+  const Access access = access_of(thread, true);
+  if (((flags | fs::flags_of(session, description_)) & O_APPEND) == 0 || access == Access::kPositional)
+    return transfer(session, offset, access, true, move);
   // The kernel's offset is its idea of the file's size, which may be out of date.
   const fs::Result<size_t> count = move(fs::kSharedOffset);
   kernel_offset_ = offset + *count;
+  shared_ |= kernel_offset_ != fs::offset_of(session, description_);
   return count;
 }
 

@@ -49,9 +49,9 @@ class OpenFile {
  private:
   enum class Access { kSequential, kPositional, kUnknown };
 
-  static Access access_of(pid_t thread);
+  Access access_of(pid_t thread, bool writing) const;
   template <typename Move>
-  fs::Result<size_t> transfer(fs::Session& session, uint64_t offset, pid_t thread, bool writing,
+  fs::Result<size_t> transfer(fs::Session& session, uint64_t offset, Access access, bool writing,
                               const Move& move);
 
   const fs::Holder holder_;
@@ -59,7 +59,7 @@ class OpenFile {
   fs::Description description_;
   int kernel_flags_;
   uint64_t kernel_offset_ = 0;  // As far as we can know.
-  bool shared_ = false;         // A preloaded process may have the description too.
+  bool shared_ = false;         // The description's offset may move without the kernel's.
   bool strayed_ = false;        // It has been used at offsets of which we could not tell the origin.
   std::unordered_set<uint64_t> lock_owners_;
 };

@@ -20,9 +20,9 @@ void RecentLookups::release(fs::Session& session, pid_t thread) {
   if (entry) fs::release(session, entry.mapped().description, holder_);
 }
 
-bool RecentLookups::release_all(fs::Session& session) {
+void RecentLookups::release_all(fs::Session& session) {
   const std::lock_guard lock(mutex_);
-  return release_until(session, Clock::time_point::max()) > 0;
+  release_until(session, Clock::time_point::max());
 }
 
 bool RecentLookups::release_expired(fs::Session& session) {
@@ -35,8 +35,8 @@ bool RecentLookups::release_expired(fs::Session& session) {
 }
 
 // Requires the mutex.
-size_t RecentLookups::release_until(fs::Session& session, Clock::time_point time) {
-  return std::erase_if(held_, [&](const auto& entry) {
+void RecentLookups::release_until(fs::Session& session, Clock::time_point time) {
+  std::erase_if(held_, [&](const auto& entry) {
     if (entry.second.expiry > time) return false;
     fs::release(session, entry.second.description, holder_);
     return true;

@@ -22,7 +22,7 @@ class RecentLookups {
   // Takes over the reference.
   void hold(fs::Session& session, pid_t thread, fs::Description description);
   void release(fs::Session& session, pid_t thread);
-  bool release_all(fs::Session& session);  // Returns whether there were any.
+  void release_all(fs::Session& session);
 
   // Returns whether any are left, and it has to be called again.
   bool release_expired(fs::Session& session);
@@ -34,7 +34,7 @@ class RecentLookups {
     Clock::time_point expiry;
   };
 
-  size_t release_until(fs::Session& session, Clock::time_point time);
+  void release_until(fs::Session& session, Clock::time_point time);
 
   const fs::Holder holder_;
   std::mutex mutex_;

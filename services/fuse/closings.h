@@ -1,0 +1,38 @@
+// Lets a request wait for the closes that came before it.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <thread>
+
+namespace headpond::services {
+
+// close() and exit() queue a file's release and do not wait for the answer. Requests are read in order, but
+// by several workers, so the program's next one could find the file's locks and space still taken.
+class Closings {
+ public:
+  static constexpr unsigned kMaxWorkers = 16;
+
+  // A worker calls one before it reads a request, and the other once that is known not to be a release, or
+  // has been served.
+  void begin(unsigned worker) { counts_[worker].value.fetch_add(1, std::memory_order_seq_cst); }
+  void end(unsigned worker) { counts_[worker].value.fetch_add(1, std::memory_order_release); }
+
+  // Returns once every release that was read before the caller's request has been served.
+  void wait() const {
+    for (const Count& count : counts_) {
+      const uint64_t seen = count.value.load(std::memory_order_seq_cst);
+      while (seen % 2 != 0 && count.value.load(std::memory_order_acquire) == seen) std::this_thread::yield();
+    }
+  }
+
+ private:
+  struct alignas(64) Count {
+    std::atomic<uint64_t> value{0};
+  };
+
+  std::array<Count, kMaxWorkers> counts_;
+};
+
+}  // namespace headpond::services
