@@ -87,7 +87,10 @@ void run_changes(const Worker& worker, uint64_t count) {
   make_directory(own);
   worker.measure("create", count, [&](uint64_t i) { create_file(created[i]); });
   worker.measure("rename", count, [&](uint64_t i) { rename_file(created[i], renamed[i]); });
-  for (uint64_t i = 0; i < count; ++i) rename_file(renamed[i], moved[i]);
+  for (uint64_t i = 0; i < count; ++i) {
+    stat_file(renamed[i]);
+    rename_file(renamed[i], moved[i]);
+  }
   worker.measure("move", count, [&](uint64_t i) { rename_file(moved[i], created[i]); });
   worker.measure("unlink", count, [&](uint64_t i) { unlink_file(created[i]); });
   remove_directory(own);

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <climits>
 #include <csignal>
 #include <cstdio>
@@ -82,10 +83,22 @@ std::set<std::string> split(const std::string& list) {
   return words;
 }
 
-std::string absolute(const char* path) {
-  char resolved[PATH_MAX];
-  if (realpath(path, resolved) == nullptr) fail_call("find", path);
-  return resolved;
+// These two do without realpath and mkdtemp, whose inner calls escape a preload that wraps libc's functions.
+std::string absolute(std::string path) {
+  char working[PATH_MAX];
+  if (!path.starts_with('/')) {
+    if (getcwd(working, sizeof working) == nullptr) fail_call("find", "the working directory");
+    path.insert(0, std::string(working) + "/");
+  }
+  return path.substr(0, path.find_last_not_of('/') + 1);
+}
+
+std::string make_own_directory(const std::string& parent) {
+  for (int number = 100'000 + getpid() % 800'000;; ++number) {
+    std::string path = parent + "/" + std::to_string(number);
+    if (mkdir(path.c_str(), 0700) == 0) return path;
+    if (errno != EEXIST) fail_call("mkdir", path.c_str());
+  }
 }
 
 Options parse_options(int argc, char** argv) {
@@ -133,7 +146,7 @@ Options parse_options(int argc, char** argv) {
   }
   const char* parent = optind < argc ? argv[optind] : std::getenv("HEADPOND_DIR");
   if (parent == nullptr || optind + 1 < argc) fail("name one directory to work in: see --help");
-  options.directory = absolute(parent) + "/XXXXXX";
+  options.directory = absolute(parent);
   return options;
 }
 
@@ -196,7 +209,7 @@ void work_in_children(const Options& options, Team& team) {
 int main(int argc, char** argv) {
   using namespace headpond::bench;
   Options options = parse_options(argc, argv);
-  if (mkdtemp(options.directory.data()) == nullptr) fail_call("mkdir", options.directory.c_str());
+  options.directory = make_own_directory(options.directory);
   Team& team = make_team(options.processes);
   if (options.processes == 1) {
     work(Worker(options, team, 0));

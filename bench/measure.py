@@ -2,10 +2,11 @@
 
 import os
 import shlex
+import shutil
 import subprocess
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -27,6 +28,7 @@ class Settings:
     suites: list[str]
     rows: list[str]
     targets: list[str]
+    targets_were_named: bool
     processes: list[int]
     layouts: list[str]
     repeats: int
@@ -44,6 +46,14 @@ class Settings:
 
     def shrunk(self, amount: int, least: int = 1) -> int:
         return max(least, amount // self.shrink)
+
+    def teams(self) -> list[tuple[int, str]]:
+        """Each process count with each layout. One process has only one."""
+        several = [(count, layout) for count in self.processes for layout in self.layouts if count > 1]
+        return [(1, "private")] * (1 in self.processes) + several
+
+    def largest_teams(self) -> list[tuple[int, str]]:
+        return [team for team in self.teams() if team[0] == max(self.processes)]
 
     def among(self, *targets: str) -> list[str]:
         """Those of a suite's targets that were asked for."""
@@ -66,16 +76,28 @@ class Case(NamedTuple):
 Samples = dict[Case, list[float]]
 
 
-def output_of(*command: object, env: Mapping[str, str] | None = None, cwd: str | None = None) -> str:
-    """`env` is added to ours."""
+def output_of(*command: object, env: Mapping[str, str] | None = None, with_errors: bool = False) -> str:
+    """`env` is added to ours. The standard error goes to the user, or `with_errors` into the output."""
     words = [str(word) for word in command]
-    variables = os.environ | dict(env or {})
     done = subprocess.run(
-        words, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True, env=variables, cwd=cwd, check=False
+        words,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT if with_errors else None,
+        text=True,
+        env=os.environ | dict(env or {}),
+        check=False,
     )
     if done.returncode != 0:
-        raise BenchError(f"this ended with status {done.returncode}: {shlex.join(words)}")
+        last_words = f"\n{done.stdout[-2000:]}" if with_errors else ""
+        raise BenchError(f"this ended with status {done.returncode}: {shlex.join(words)}{last_words}")
     return done.stdout
+
+
+def require_programs(*names: str) -> None:
+    for name in names:
+        if not shutil.which(name):
+            raise CannotRunError(f"{name} is not installed")
 
 
 def time_ns(action: Callable[[], object]) -> int:
@@ -89,23 +111,22 @@ def expect(what: str, found: object, wanted: object) -> None:
         raise BenchError(f"{what}: found {found}, not {wanted}. The work was not done, so there is no figure")
 
 
-def turns(settings: Settings, targets: list[str]) -> Iterator[str]:
-    """Targets take turns, and turns at going first, so that a change in the machine's speed hits all."""
-    for repeat in range(settings.repeats):
-        first = repeat % len(targets)
-        yield from targets[first:] + targets[:first]
+class Trial(NamedTuple):
+    """`run` takes a target, and gives the nanoseconds of each of its rows."""
+
+    run: Callable[[str], Mapping[str, float]]
+    targets: list[str]
+    processes: int = 1
+    layout: str = "private"
 
 
-def collect(
-    settings: Settings,
-    targets: list[str],
-    trial: Callable[[str], Mapping[str, float]],
-    processes: int = 1,
-    layout: str = "private",
-) -> Samples:
-    """Repeats a trial, which takes a target and gives the nanoseconds of each of its rows."""
+def collect(settings: Settings, *trials: Trial) -> Samples:
+    """Trials and targets take turns, so that a change in the machine's speed hits all."""
     samples: Samples = defaultdict(list)
-    for target in turns(settings, targets):
-        for row, ns in trial(target).items():
-            samples[Case(row, target, processes, layout)].append(ns)
+    for repeat in range(settings.repeats):
+        for trial in trials:
+            first = repeat % max(1, len(trial.targets))
+            for target in trial.targets[first:] + trial.targets[:first]:
+                for row, ns in trial.run(target).items():
+                    samples[Case(row, target, trial.processes, trial.layout)].append(ns)
     return dict(samples)

@@ -10,6 +10,7 @@ from pathlib import Path
 from statistics import median
 from typing import Literal, NamedTuple
 
+import unifyfs
 from measure import Case, Samples, Settings
 from targets import TARGETS
 
@@ -37,6 +38,7 @@ class Outcome:
     paragraphs: list[str] = field(default_factory=list)
     verdicts: list[Verdict] = field(default_factory=list)
     not_run: list[str] = field(default_factory=list)
+    failed: bool = False
     seconds: float = 0
 
 
@@ -130,6 +132,7 @@ def preamble(settings: Settings) -> str:
 
 def as_markdown(title: str, outcome: Outcome) -> str:
     parts = [f"### {title}", *outcome.paragraphs]
+    parts += [unifyfs.NOTE] * any(case.target == "unifyfs" for case in outcome.samples)
     parts += [goal_table(outcome.verdicts)] if outcome.verdicts else []
     parts += [f"Not run: {reason}." for reason in outcome.not_run]
     return "\n\n".join(parts)

@@ -89,7 +89,10 @@ void run_sampled(const Worker& worker, const Tree& tree, std::span<const uint32_
   const Paths new_paths = tree.paths("done", part(2));
   measure("rename", [&](uint64_t i) { rename_file(paths[i], new_paths[i]); });
   // Undoing a row proves that it was done, and keeps the number of files.
-  for (uint64_t i = 0; i < count; ++i) rename_file(new_paths[i], paths[i]);
+  for (uint64_t i = 0; i < count; ++i) {
+    stat_file(new_paths[i]);
+    rename_file(new_paths[i], paths[i]);
+  }
 
   paths = tree.paths("file", part(3));
   measure("unlink", [&](uint64_t i) { unlink_file(paths[i]); });

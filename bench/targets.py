@@ -4,11 +4,13 @@ import json
 import mmap
 import os
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+import unifyfs
 from measure import MIB, BenchError, CannotRunError, Settings, output_of
 
 TARGETS = {
@@ -18,6 +20,7 @@ TARGETS = {
     "fuse": "Headpond by FUSE",
     "tmpfs": "tmpfs",
     "disk": "disk",
+    "unifyfs": "UnifyFS",
 }
 BUFFERS = ("prefault", "headpond", "pmem", "fuse")
 # Where most suites run.
@@ -35,6 +38,10 @@ class Place:
 
     def run(self, *command: object, **variables: str) -> str:
         return output_of(*command, env=self.variables | variables)
+
+    def census(self, name: str = ".") -> Counter[str]:
+        """How many files ("f") and directories ("d") a tree has."""
+        return Counter(self.run("find", f"{self.directory}/{name}", "-printf", "%y"))
 
     def rows(self, program: str, *options: object, **variables: str) -> dict[str, float]:
         """Runs one of our programs here, and gives the nanoseconds of each row that it prints."""
@@ -70,8 +77,10 @@ def require_fuse(settings: Settings) -> None:
 
 
 @contextmanager
-def place(settings: Settings, target: str, pool_mib: int) -> Iterator[Place]:
-    """`pool_mib` is the room that the work needs."""
+def place(
+    settings: Settings, target: str, pool_mib: int, transfer_bytes: int = 4096, files: int = 0
+) -> Iterator[Place]:
+    """`pool_mib` is the room that the work needs. UnifyFS has to be told the rest."""
     if pool_mib * MIB > available_memory():
         raise BenchError(f"this needs {pool_mib:,} MiB of free memory: ask for less work, as with --shrink")
     warm_memory(pool_mib)
@@ -80,7 +89,13 @@ def place(settings: Settings, target: str, pool_mib: int) -> Iterator[Place]:
         with buffer(settings, *options, flush=target == "pmem") as inside:
             yield Place(settings, inside.directory) if target == "fuse" else inside
         return
-    with tempfile.TemporaryDirectory(prefix="", dir=settings.disk if target == "disk" else settings.tmpfs) as path:
+    if target == "unifyfs":
+        with unifyfs.server(settings, pool_mib, transfer_bytes, files) as variables:
+            yield Place(settings, unifyfs.MOUNT, variables)
+        return
+    with tempfile.TemporaryDirectory(
+        prefix="", dir=settings.disk if target == "disk" else settings.tmpfs
+    ) as path:
         yield Place(settings, path)
     if target == "disk":
         # Or the write-back would slow whichever target comes next.

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import sys
 from collections import Counter, defaultdict
 
@@ -23,6 +24,23 @@ ssize_t pread(int fd, void* data, size_t size, off_t at) {
   return got;
 }
 """
+
+FLIPS_A_BYTE_OF_EVERY_READ = """
+#include <sys/syscall.h>
+#include <unistd.h>
+static ssize_t flip(char* data, ssize_t got) {
+  if (got > 1000) data[500] ^= 1;
+  return got;
+}
+ssize_t read(int fd, void* data, size_t size) { return flip(data, syscall(SYS_read, fd, data, size)); }
+ssize_t pread(int fd, void* data, size_t size, off_t at) {
+  return flip(data, syscall(SYS_pread64, fd, data, size, at));
+}
+"""
+DOES_NOTHING = {
+    "rename": "int rename(const char* from, const char* to) { return !from || !to; }",
+    "unlink": "int unlink(const char* path) { return !path; }",
+}
 
 
 def calls_while_timed(trace):
@@ -102,3 +120,65 @@ def test_driver_reports_every_row_and_goal(fuse_options, tmpfs_dir, tmp_path):
 
 def test_driver_refuses_a_disk_that_is_tmpfs(tmpfs_dir):
     assert "name another directory with --disk" in drive("--disk", tmpfs_dir, status=1).stderr
+
+
+@pytest.mark.parametrize("workload", ["copy", "fxmark", "mail-server", "file-server"])
+def test_one_wrong_bit_fails_a_workload(workload, compile_program, tmpfs_dir):
+    library = compile_program(FLIPS_A_BYTE_OF_EVERY_READ, "-shared", "-fPIC")
+    command = [support.built("bin/posix-bench"), "--workload", workload, "--files", 40, "--operations", 10]
+    command += ["--data-mib", 2, tmpfs_dir]
+    support.execute(*command)
+    assert not list(tmpfs_dir.iterdir())
+    assert "wrong bytes" in support.execute(*command, env={"LD_PRELOAD": library}, status=1).stderr
+
+
+@pytest.mark.parametrize("call", ["rename", "unlink"])
+@pytest.mark.parametrize("workload", ["scale", "fxmark"])
+def test_a_call_that_does_nothing_fails_a_workload(workload, call, compile_program, tmpfs_dir):
+    library = compile_program(DOES_NOTHING[call], "-shared", "-fPIC")
+    command = [support.built("bin/posix-bench"), "--workload", workload, "--files", 40, "--operations", 10]
+    support.execute(*command, tmpfs_dir, env={"LD_PRELOAD": library}, status=1)
+
+
+def test_the_deep_tree_has_all_its_files_at_that_depth(tmpfs_dir):
+    options = ["--workload", "scale", "--files", 1234, "--operations", 100, "--depth", 3]
+    support.execute(support.built("bin/posix-bench"), *options, tmpfs_dir)
+    [top] = tmpfs_dir.glob("*/0")
+    assert Counter(len(path.relative_to(top).parts) for path in top.rglob("file.*")) == {4: 1234}
+
+
+def quick_report(tmp_path, *options):
+    drive("--quick", *options, "--json", tmp_path / "out.json")
+    return json.loads((tmp_path / "out.json").read_text())
+
+
+def test_every_suite_runs_and_leaves_nothing(headpond, tmpfs_dir, tmp_path):
+    options = ["--suites", "all", "--rows", "stat", "--files", 100, "--tmpfs", tmpfs_dir, "--", "--no-fuse"]
+    drive("--quick", "--json", tmp_path / "out.json", *options)
+    report = json.loads((tmp_path / "out.json").read_text())
+
+    missing = {name for name in ["ior", "mdtest"] if not shutil.which(name)}
+    assert {name for name, suite in report["suites"].items() if suite["not_run"]} == missing
+    assert {result["suite"] for result in report["results"]} == report["suites"].keys() - missing
+    assert all(result["median_ns"] > 0 for result in report["results"])
+    assert {goal["suite"] for goal in report["goals"]} == {"calls", "large", "scale", "recovery", "tar"}
+    assert not list(tmpfs_dir.iterdir())
+    assert json.loads(headpond("list", "--json").stdout) == []
+
+
+def test_flushing_and_fuse_are_targets(needs_fuse, tmp_path):
+    report = quick_report(tmp_path, "--suites", "mixes", "--targets", "pmem,fuse")
+    assert Counter(result["target"] for result in report["results"]) == {"pmem": 2, "fuse": 2}
+
+
+def test_a_target_that_is_missing_is_named_and_the_others_run():
+    tables = drive("--quick", "--suites", "tar", "--targets", "fuse,tmpfs", "--", "--no-fuse").stdout
+    assert "Not run: the target fuse" in tables
+    assert "| tar unpack" in tables
+    assert "by FUSE" not in tables
+
+
+@pytest.mark.skipif(not (shutil.which("unifyfsd") and shutil.which("ior")), reason="needs UnifyFS and IOR")
+def test_unifyfs_is_a_target(tmp_path):
+    report = quick_report(tmp_path, "--suites", "ior", "--targets", "unifyfs")
+    assert [result["row"] for result in report["results"]] == ["write", "read"]

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from measure import Settings
 from report import Outcome
-
-from suites import calls, large, recovery, scale
+from suites import calls, fio, fxmark, git, ior, large, leveldb, mdtest, mixes, recovery, scale, tar
 
 
 class Suite(NamedTuple):
@@ -19,4 +18,12 @@ SUITES = {
     "large": Suite("Large reads and writes", large.run),
     "scale": Suite("Millions of files", scale.run),
     "recovery": Suite("Recovery", recovery.run),
+    "fxmark": Suite("Several processes", fxmark.run),
+    "mixes": Suite("Mail server and file server", mixes.run),
+    "leveldb": Suite("LevelDB", leveldb.run),
+    "tar": Suite("tar", tar.run),
+    "git": Suite("git", git.run),
+    "fio": Suite("fio", fio.run),
+    "ior": Suite("IOR", ior.run),
+    "mdtest": Suite("mdtest", mdtest.run),
 }

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from functools import partial
 from statistics import median
 
-from measure import Case, Samples, Settings, collect, output_of, time_ns
+from measure import Case, Samples, Settings, Trial, collect, output_of, time_ns
 from report import Outcome, Verdict, amount, by_title, comparison, speed_up
 from rows import CHEAP_SYSCALL_NS, DATA_MIB, FILES, GROUPS, OVERHEAD_ROWS, RUN, SCALING, SHUFFLED, SPEED_ROWS
-from targets import TARGETS, Place, place
+from targets import BUFFERS, TARGETS, Place, place
 
 PRELOADED = ("prefault", "headpond")
 # These would take minutes with all the work.
-LESS_WORK = {"fuse": 32, "disk": 4}
+LESS_WORK = {"fuse": 32, "disk": 4, "unifyfs": 16}
 SYSCALL = Case("syscall", "tmpfs")
 
 
@@ -37,12 +37,16 @@ def workloads(settings: Settings) -> Iterator[tuple[list[str], int, str, list[st
     def among(*targets: str) -> list[str]:
         return [target for target in settings.targets if target in targets]
 
-    teams = [(count, layout) for count in settings.processes for layout in settings.layouts if count > 1]
-    teams = [(1, "private")] * (1 in settings.processes) + teams
+    teams = settings.teams()
     for team in teams:
         for group in GROUPS:
             if rows := [row for row in group if row in settings.rows]:
-                yield rows, *team, settings.targets
+                # Several processes run on few targets unless more were named, to keep the run short.
+                on_all = team[0] == 1 or settings.targets_were_named
+                targets = [*BUFFERS, "tmpfs", "disk"] if on_all else ["prefault", "tmpfs"]
+                # UnifyFS does not survive a fork, and its other rows would wait milliseconds for each call.
+                targets += ["unifyfs"] * (team[0] == 1 and "read-4k" in group)
+                yield rows, *team, among(*targets)
     if "scaling" in settings.rows:
         for team in [(1, "private"), (2, "shared")]:
             if team not in teams or "create" not in settings.rows:
@@ -52,10 +56,11 @@ def workloads(settings: Settings) -> Iterator[tuple[list[str], int, str, list[st
 
 
 def measure(settings: Settings) -> Samples:
-    samples: Samples = {}
-    for rows, processes, layout, targets in workloads(settings):
-        if targets:
-            samples |= collect(settings, targets, partial(trial, settings, rows, processes, layout), processes, layout)
+    trials = (
+        Trial(partial(trial, settings, rows, processes, layout), targets, processes, layout)
+        for rows, processes, layout, targets in workloads(settings)
+    )
+    samples = collect(settings, *trials)
     if "run" in settings.rows and set(settings.targets) & set(PRELOADED):
         for pool_mib in settings.run_mib:
             options = ["--size", f"{pool_mib}M", *settings.buffer_options]

@@ -2,7 +2,7 @@
 
 from statistics import median
 
-from measure import MIB, Case, Samples, Settings, collect
+from measure import MIB, Case, Samples, Settings, Trial, collect
 from report import Outcome, Verdict, table
 from targets import TARGETS, place
 
@@ -29,7 +29,7 @@ def run(settings: Settings) -> Outcome:
         with place(settings, target, 128 + data_mib * 5 // 4) as here:
             return here.rows("posix-bench", "--workload", "copy", "--data-mib", data_mib)
 
-    samples = collect(settings, targets, trial)
+    samples = collect(settings, Trial(trial, targets))
     lines = [["GB/s (share of the copy's)", "memory copy", *(TARGETS[target] for target in targets)]]
     verdicts = []
     for mib in (size for size in (1, 64) if size <= data_mib):

@@ -39,10 +39,6 @@ def inside(settings: Settings) -> Place:
     return Place(settings, variables["HEADPOND_DIR"], variables)
 
 
-def census(here: Place) -> Counter[str]:
-    return Counter(here.run("find", here.directory, "-printf", "%y"))
-
-
 def run(settings: Settings) -> Outcome:
     settings.among("prefault", "headpond")
     files, directories = settings.shrunk(FILES), settings.shrunk(DIRECTORIES)
@@ -50,7 +46,13 @@ def run(settings: Settings) -> Outcome:
     samples: Samples = {Case(row, "headpond"): [] for row in ROWS}
     with tempfile.TemporaryDirectory(dir=settings.tmpfs) as scratch:
         # With no FUSE, since a mount that a killed daemon leaves would not be there after a power cut.
-        options = ["--no-fuse", "--pool", f"{scratch}/pool", "--size", f"{64 + (files + directories) // 2048}M"]
+        options = [
+            "--no-fuse",
+            "--pool",
+            f"{scratch}/pool",
+            "--size",
+            f"{64 + (files + directories) // 2048}M",
+        ]
         start = partial(output_of, headpond, "start", BUFFER_NAME, *options)
         start()
         try:
@@ -64,10 +66,12 @@ def run(settings: Settings) -> Outcome:
                 os.unlink(here.directory)
                 samples[Case("rebuild", "headpond")].append(time_ns(start))
             # The root and the program's own two directories come on top.
-            expect("what came back", census(inside(settings)), Counter(f=files, d=directories + 3))
+            expect("what came back", inside(settings).census(), Counter(f=files, d=directories + 3))
         finally:
             output_of(headpond, "stop", BUFFER_NAME, "--discard")
     what = f"{files:,} files in {directories:,} directories"
     lines = [[what, "ms"], *([ROWS[case.row], with_spread(ns, 1e6)] for case, ns in samples.items())]
-    verdict = Verdict("recovery", f"rebuilding {what}", median(samples[Case("rebuild", "headpond")]), GOAL_NS, "ns")
+    verdict = Verdict(
+        "recovery", f"rebuilding {what}", median(samples[Case("rebuild", "headpond")]), GOAL_NS, "ns"
+    )
     return Outcome(samples, [table(lines)], [verdict])

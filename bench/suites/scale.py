@@ -3,7 +3,7 @@
 import os
 from statistics import median
 
-from measure import Case, Samples, Settings, turns
+from measure import Case, Samples, Settings
 from report import Outcome, Verdict, amount, table, with_spread
 from rows import GROUPS, SPEED_ROWS
 from targets import buffer_report, place
@@ -17,7 +17,9 @@ GOAL_GROWTH = 2
 GOAL_BYTES = 400
 
 
-def trial(settings: Settings, shape: str, files: int, operations: int) -> tuple[dict[str, float], float, float]:
+def trial(
+    settings: Settings, shape: str, files: int, operations: int
+) -> tuple[dict[str, float], float, float]:
     """The rows, and the bytes for each file in the pool and in the state file, with nothing deducted."""
     options = ["--workload", "scale", "--files", files, "--operations", operations]
     options += ["--depth", DEPTH] * (shape == "deep")
@@ -41,7 +43,7 @@ def run(settings: Settings) -> Outcome:
     verdicts = []
     for shape, name in SHAPES.items():
         taken = {}
-        for files in map(int, turns(settings, [str(few), str(many)])):
+        for files in [few, many] * settings.repeats:
             rows, *taken[files] = trial(settings, shape, files, few // 10)
             for row, ns in rows.items():
                 samples.setdefault(case_of(row, shape, files), []).append(ns)
@@ -57,7 +59,9 @@ def run(settings: Settings) -> Outcome:
             before, after = (samples[case_of(row, shape, files)] for files in (few, many))
             title = SPEED_ROWS[row].title
             growth[title] = median(after) / median(before)
-            times.append([f"{name}: {title}", *map(with_spread, (before, after)), amount(growth[title], "growth")])
+            times.append(
+                [f"{name}: {title}", *map(with_spread, (before, after)), amount(growth[title], "growth")]
+            )
         worst = max(growth, key=growth.__getitem__)
         title = f"the most growth in {name} ({worst})"
         verdicts.append(Verdict(f"growth-{shape}", title, growth[worst], GOAL_GROWTH, "growth"))
