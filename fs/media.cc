@@ -50,6 +50,9 @@ Status load_libpmem(Persistence& result) {
 }
 
 void Media::stream(char* to, const char* from, size_t bytes) {
+#ifdef HEADPOND_THREAD_SANITIZER
+  std::memcpy(to, from, bytes);  // It cannot see streaming stores.
+#endif
 #ifdef __x86_64__
   __builtin_cpu_init();  // We may run before constructors.
   if (__builtin_cpu_supports("avx2")) {
