@@ -21,7 +21,9 @@ if(HEADPOND_WERROR)
   add_compile_options(-Werror)
 endif()
 if(HEADPOND_SANITIZE)
-  add_compile_options(-fsanitize=${HEADPOND_SANITIZE} -fno-sanitize-recover=all)
+  # A memcpy or memset that GCC has expanded in line is invisible to the sanitizers.
+  add_compile_options(-fsanitize=${HEADPOND_SANITIZE} -fno-sanitize-recover=all
+                      -fno-builtin-memcpy -fno-builtin-memset -fno-builtin-memcmp)
   add_link_options(-fsanitize=${HEADPOND_SANITIZE})
 endif()
 if(HEADPOND_SANITIZE MATCHES "thread")

@@ -22,21 +22,27 @@ if(NOT HEADPOND_TESTS)
   return()
 endif()
 
+# Optimizing code that is full of a sanitizer's checks takes longer than its quick tests do.
+set(for_tests -O1 -g1)
+if(HEADPOND_SANITIZE STREQUAL "address,undefined")
+  set(for_tests -O0 -g1)
+endif()
+
 # The same code with a hook before every shared load and store. The linter sees it once, above.
 add_library(headpond_fs_hooked STATIC ${volume_sources} ${keeper_sources})
 set_target_properties(headpond_fs_hooked PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 target_compile_definitions(headpond_fs_hooked PUBLIC HEADPOND_STORE_HOOK)
-target_compile_options(headpond_fs_hooked PRIVATE -O1 -g1)
+target_compile_options(headpond_fs_hooked PRIVATE ${for_tests})
 target_include_directories(headpond_fs_hooked SYSTEM PRIVATE ${XXHASH_INCLUDE_DIRS})
 target_link_libraries(headpond_fs_hooked PUBLIC PkgConfig::PMEM Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(headpond_fs_testing STATIC testing/interrupt.cc testing/test_volume.cc)
-target_compile_options(headpond_fs_testing PRIVATE -O1 -g1)
+target_compile_options(headpond_fs_testing PRIVATE ${for_tests})
 target_link_libraries(headpond_fs_testing PUBLIC headpond_fs_hooked)
 
 add_library(headpond_fs_trials STATIC testing/damage.cc testing/pool_image.cc testing/power_recorder.cc
                                       testing/power_trials.cc testing/scenarios.cc)
-target_compile_options(headpond_fs_trials PRIVATE -O1 -g1)
+target_compile_options(headpond_fs_trials PRIVATE ${for_tests})
 target_link_libraries(headpond_fs_trials PUBLIC headpond_fs_testing)
 
 headpond_test(fs_test

@@ -49,8 +49,8 @@ class Interleavings : public ::testing::Test {
           results[is_second] = (is_second ? second : first)(user);
         };
         const auto rival = [&] {
-          User user(test_.volume());
-          run(!swapped, user);
+          std::list<User> users;  // A neighbour reuses at once what it frees.
+          run(!swapped, add_neighbour(users, test_.volume()));
         };
         if (!interleave(
                 steps, [&] { run(swapped, user_); }, rival))
@@ -143,8 +143,11 @@ TEST_F(Interleavings, TwoCreatorsOfOneNameLeaveOneEntry) {
   expect_serial(creating("p/new"), creating("p/new"));
 }
 
+// Several names, since the volume's seed decides which of them move to the new bucket.
 TEST_F(Interleavings, ACreateNeverLandsInABucketThatHasSplit) {
   expect_serial(creating("full/one"), creating("full/two"));
+  expect_serial(creating("full/three"), creating("full/four"));
+  expect_serial(creating("full/five"), creating("full/six"));
 }
 
 TEST_F(Interleavings, ARemovalNeverMissesANameThatASplitHasMoved) {

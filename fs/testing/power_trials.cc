@@ -1,6 +1,5 @@
 #include "fs/testing/power_trials.h"
 
-#include <list>
 #include <thread>
 #include <utility>
 
@@ -119,8 +118,7 @@ std::string PowerTrial::cut_in_calls(const std::vector<const Scenario*>& calls, 
   std::list<User> users;
   for (const Scenario* scenario : calls) {
     await_tick();
-    while (users.emplace_back(volume).session.index() % volume.layout().segment_count != 0) continue;
-    scenario->call(users.back());
+    scenario->call(add_neighbour(users, volume));
     outcomes.push_back(outcome_of(volume, recorder));
   }
 

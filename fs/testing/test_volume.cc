@@ -191,6 +191,11 @@ void User::empty_out(const std::string& path) {
   }
 }
 
+User& add_neighbour(std::list<User>& users, Volume& volume) {
+  while (users.emplace_back(volume).session.index() % volume.layout().segment_count != 0) continue;
+  return users.back();
+}
+
 Scratch::Scratch(const std::string& parent) : path_(parent + "/headpond-test-XXXXXX") {
   require(mkdtemp(path_.data()) == nullptr ? errno : 0, "mkdtemp");
 }

@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 
+#include <list>
 #include <map>
 #include <string>
 #include <vector>
@@ -57,6 +58,9 @@ class User {
  private:
   os::File token_;
 };
+
+// Adds users, each with a slot of its own, until one takes storage where the volume's first user does.
+User& add_neighbour(std::list<User>& users, Volume& volume);
 
 // A directory on tmpfs that lasts as long as the object.
 class Scratch {
