@@ -1,6 +1,8 @@
 #include "client/fork.h"
 
+#include <linux/futex.h>
 #include <sched.h>
+#include <sys/prctl.h>
 
 #include <csignal>
 
@@ -41,7 +43,33 @@ fs::Status retain_all(fs::Holder holder) {
   return failure;
 }
 
+// What libc's fork renews in a child, and a bare system call does not. The volume's robust mutexes need both:
+// with the parent's list the child would write to the parent's mutex, and with its id never be seen to die.
+class LibcThread {
+ public:
+  void locate() {
+    size_t length = 0;
+    if (list_ == nullptr) raw_syscall(SYS_get_robust_list, 0, &list_, &length);
+    if (id_ == nullptr) raw_syscall(SYS_prctl, PR_GET_TID_ADDRESS, &id_);
+  }
+
+  void renew() const {
+    if (id_ != nullptr) *id_ = static_cast<pid_t>(raw_syscall(SYS_gettid));
+    if (list_ == nullptr) return;
+    list_->list.next = &list_->list;
+    list_->list_op_pending = nullptr;
+    raw_syscall(SYS_set_robust_list, list_, sizeof *list_);
+  }
+
+ private:
+  robust_list_head* list_ = nullptr;
+  pid_t* id_ = nullptr;
+};
+
+[[gnu::tls_model("initial-exec")]] constinit thread_local LibcThread libc_thread;
+
 void forget_parent() {
+  libc_thread.renew();
   descriptors().reset_after_fork();
   mappings.mutex().reset();
   process.mutex.reset();
@@ -189,6 +217,7 @@ long calls::clone(const Request& request) {
     if ((flags & (CLONE_VFORK | CLONE_FILES | CLONE_SETTLS)) == CLONE_VFORK) prepare_vfork();
     return kPassOn;
   }
+  if ((flags & CLONE_CHILD_SETTID) == 0) libc_thread.locate();
   // On a new stack the child could not return through our frames.
   if (stack != 0 || (flags & (CLONE_FILES | CLONE_SETTLS | CLONE_VFORK)) != 0) return kPassOn;
   return fork_process(request.call);
