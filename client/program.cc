@@ -51,9 +51,9 @@ bool keeps_preload(Words environment) {
   return has("LD_PRELOAD") && has(fs::kStateVariable) && has(fs::kDirectoryVariable);
 }
 
-// The loader names no loader either, but does preload.
+// The loader and Valgrind's tools name no loader either, but do preload.
 bool is_static(const char* path) {
-  if (last_component(path).starts_with("ld-")) return false;
+  if (last_component(path).starts_with("ld-") || std::strstr(path, "/valgrind/") != nullptr) return false;
   struct {
     Elf64_Ehdr header;
     std::array<Elf64_Phdr, 16> segments;

@@ -19,8 +19,9 @@ namespace headpond::services {
 namespace {
 
 void negotiate(void* /*system*/, fuse_conn_info* connection) {
-  // The kernel clears set-id bits, since it knows who may keep them. Requests of one call stay in order.
-  connection->want &= ~(FUSE_CAP_HANDLE_KILLPRIV | FUSE_CAP_ASYNC_DIO | FUSE_CAP_SPLICE_READ);
+  // The kernel clears set-id bits, since it knows who may keep them.
+  // FUSE_CAP_ASYNC_DIO stays on: without it, an io_uring read past the end of a file gets its bytes twice.
+  connection->want &= ~(FUSE_CAP_HANDLE_KILLPRIV | FUSE_CAP_SPLICE_READ);
   connection->want |=
       connection->capable & (FUSE_CAP_IOCTL_DIR | FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_ATOMIC_O_TRUNC);
   connection->time_gran = 1;
