@@ -37,6 +37,14 @@ std::string preloadable(const std::string& library, const Home& home) {
   return link;
 }
 
+// AddressSanitizer refuses to start behind any preload, though ours replaces none of its functions.
+// The user's own options come last, and so win.
+std::string sanitizer_options() {
+  const std::string ours = "verify_asan_link_order=0", theirs = variable(kSanitizerVariable).value_or("");
+  if (theirs.starts_with(ours)) return theirs;
+  return theirs.empty() ? ours : ours + ":" + theirs;
+}
+
 }  // namespace
 
 std::string own_executable() {
@@ -59,6 +67,7 @@ Variables variables_for(const Home& home, const Record& record) {
   const std::string library = library_path();
   if (access(library.c_str(), R_OK) == 0) {
     variables[kPreloadVariable] = preload_list(preloadable(library, home));
+    variables[kSanitizerVariable] = sanitizer_options();
     return variables;
   }
   const std::string missing = fmt::format("cannot read {}: {}", shell_quote(library), error_text(errno));

@@ -7,6 +7,8 @@
 
 namespace headpond::services {
 
+inline constexpr const char* kSanitizerVariable = "ASAN_OPTIONS";
+
 using Variables = std::map<std::string, std::string>;
 
 std::string own_executable();

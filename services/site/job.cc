@@ -79,6 +79,7 @@ int enter(const Slot& slot, bool is_script, const std::string& preloads) {
   setenv("LD_PRELOAD", preloads.c_str(), 1);
   Variables variables = variables_for(control.home(), insist(control, {}).status.record);
   if (!request.preload) variables.erase("LD_PRELOAD");
+  variables.erase(kSanitizerVariable);  // The task's own options are not known here, and would be lost.
   if (request.datawarp) variables["DW_JOB_PRIVATE"] = variables[fs::kDirectoryVariable];
   for (const auto& [name, value] : variables) print_variable(name, value);
   return 0;
