@@ -46,7 +46,7 @@ Handler submit_async, collect_async, destroy_async, set_up_ring;
 Handler send_message, receive_message, bind;
 
 // kernel_calls.cc
-Handler pass_on, poll, select, watch, set_umask, change_identity;
+Handler pass_on, poll, select, watch, set_umask, change_identity, end_thread;
 
 // For a call that has no meaning in the buffer.
 long refuse(const Request& request, int error);

@@ -1,6 +1,8 @@
 // The one way into a call and the one way out. In between, no code of the program's runs on this thread.
 #pragma once
 
+#include <utility>
+
 #include "client/request.h"
 #include "client/state.h"
 
@@ -20,14 +22,22 @@ namespace headpond::client {
   if (self.holding.load(std::memory_order_relaxed)) deliver_held_signal();
 }
 
-// Makes a system call that may block, from the middle of one of ours, with signals delivered as usual.
-// A handler may never return, so hold no lock and use no descriptor.
-inline long call_kernel_outside(const hook::Call& call) {
+// Runs `block`, which may wait in the kernel, from the middle of a call, with signals delivered as usual.
+// A handler may never return, so hold no lock and use no descriptor. Its calls get a workspace of their own.
+template <typename Block>
+long run_outside(const Block& block) {
   Frame& frame = *self.frame;
+  // A vfork child's exec does not come back to return it.
+  Workspace* kept = in_vfork_child() ? nullptr : std::exchange(self.workspace, nullptr);
   leave();
-  const long result = call_kernel(call);
+  const long result = block();
   enter(frame);
+  if (kept != nullptr) unmap_memory(std::exchange(self.workspace, kept), 1);
   return result;
+}
+
+inline long call_kernel_outside(const hook::Call& call) {
+  return run_outside([&] { return call_kernel(call); });
 }
 
 // Runs a rule's handler between enter() and leave(). A fault in the user's memory gives EFAULT.

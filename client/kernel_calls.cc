@@ -1,6 +1,8 @@
 // Calls that the kernel serves, once we have put our descriptors in order or taken note.
 #include <poll.h>
 
+#include <utility>
+
 #include "client/calls.h"
 #include "client/location.h"
 
@@ -54,6 +56,11 @@ long set_umask(const Request& request) {
 long change_identity(const Request& request) {
   self.connected = false;
   return call_kernel(request.call);
+}
+
+long end_thread(const Request& /*request*/) {
+  unmap_memory(std::exchange(self.workspace, nullptr), 1);
+  return kPassOn;
 }
 
 }  // namespace headpond::client::calls

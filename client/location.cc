@@ -13,6 +13,11 @@ constexpr int kMaxLinks = 40;
 
 }  // namespace
 
+bool Location::make_workspace() {
+  self.workspace = map_memory<Workspace>(1);
+  return self.workspace != nullptr;
+}
+
 // If only we cannot attach, the daemon may still serve the path.
 long Location::not_connected(fs::Status status) {
   const bool leave_to_fuse = settings.mounted && !process.attached.load(std::memory_order_relaxed);
@@ -68,7 +73,7 @@ long Location::classify_process_link(const char* text) {
   const auto target = borrow_link_target(*link);
   if (!target) return as_result(target.error());
   if (*target == fs::Description::kNone) return 0;
-  if (++path_.links_followed > kMaxLinks) return -ELOOP;
+  if (++path_->links_followed > kMaxLinks) return -ELOOP;
   if (link->own && link->number >= 0) origin_ = link->number;
   const bool only_slashes = link->rest[0] == '/' && link->rest[std::strspn(link->rest, "/")] == '\0';
   return enter_at(fs::node_of(self.session, *target), only_slashes ? "." : link->rest);
@@ -76,7 +81,7 @@ long Location::classify_process_link(const char* text) {
 
 // `tail` may lie in the buffer.
 bool Location::rewrite(std::string_view head, std::string_view tail) {
-  if (head.size() + tail.size() >= sizeof buffer_) return false;
+  if (head.size() + tail.size() >= fs::kMaxPathBytes) return false;
   std::memmove(buffer_ + head.size(), tail.data(), tail.size());
   std::memcpy(buffer_, head.data(), head.size());
   buffer_[head.size() + tail.size()] = '\0';
@@ -85,7 +90,7 @@ bool Location::rewrite(std::string_view head, std::string_view tail) {
 }
 
 long Location::leave_volume() {
-  std::string_view head = "", tail = path_.text;
+  std::string_view head = "", tail = path_->text;
   if (take_prefix(tail, "..")) {
     head = directory_part(settings.mount());
     if (tail.empty()) tail = "/.";  // Still not a name that can be made or removed.
@@ -105,17 +110,17 @@ bool Location::find_way_in() {
     buffer_[end] = '\0';
     struct stat found {};
     long result = raw_syscall(SYS_newfstatat, directory_, buffer_, &found, AT_SYMLINK_NOFOLLOW);
-    char* head = path_.buffer;  // Idle while the path is outside.
+    char* head = path_->buffer;  // Idle while the path is outside.
     const bool follows =
         result == 0 && S_ISLNK(found.st_mode) && (next != '\0' || follow_ == fs::Follow::kYes);
     if (follows)
-      result = raw_syscall(SYS_readlinkat, directory_, buffer_, head + start, sizeof buffer_ - start);
+      result = raw_syscall(SYS_readlinkat, directory_, buffer_, head + start, fs::kMaxPathBytes - start);
     buffer_[end] = next;
     if (result < 0) return false;
     if (settings.is_mount_file(found.st_dev, found.st_ino)) return enter_at_root(buffer_ + end) == 0;
     if (!follows) continue;
 
-    if (++path_.links_followed > kMaxLinks) return false;
+    if (++path_->links_followed > kMaxLinks) return false;
     std::memcpy(head, buffer_, start);
     const size_t skipped = head[start] == '/' ? start : 0;
     if (!rewrite({head + skipped, head + start + result}, buffer_ + end)) return false;
@@ -125,7 +130,7 @@ bool Location::find_way_in() {
   }
 }
 
-long Location::check_outside(bool whole) {
+[[gnu::noinline]] long Location::check_outside(bool whole) {
   struct stat found {};
   if (whole) {
     const int flags = AT_EMPTY_PATH | (follow_ == fs::Follow::kNo ? AT_SYMLINK_NOFOLLOW : 0);
@@ -141,11 +146,11 @@ long Location::fill_in(hook::Call& call) {
   if (inside_) {
     struct stat start {};
     PathText head;
-    if (const fs::Status status = fs::stat(self.session, path_.start, start)) return as_result(status);
-    if (const fs::Status status = add_mount_path(head, path_.start, S_ISDIR(start.st_mode)))
+    if (const fs::Status status = fs::stat(self.session, path_->start, start)) return as_result(status);
+    if (const fs::Status status = add_mount_path(head, path_->start, S_ISDIR(start.st_mode)))
       return as_result(status);
-    if (!path_.text.empty()) head.add("/");
-    if (head.overflowed() || !rewrite(head.view(), path_.text)) return -ENAMETOOLONG;
+    if (!path_->text.empty()) head.add("/");
+    if (head.overflowed() || !rewrite(head.view(), path_->text)) return -ENAMETOOLONG;
     inside_ = false;
     outside_ = buffer_;
   }

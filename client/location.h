@@ -3,6 +3,8 @@
 
 #include <sys/stat.h>
 
+#include <new>
+
 #include "client/open_file.h"
 #include "client/settings.h"
 #include "client/stand_in.h"
@@ -32,12 +34,17 @@ class Location {
       : request_(request), operand_(operand), follow_(follow), may_be_empty_(may_be_empty) {}
 
   [[gnu::always_inline]] long locate() {
+    if (self.workspace == nullptr && !make_workspace()) [[unlikely]]
+      return -ENOMEM;
+    Workspace::Room& room = self.workspace->rooms[operand_.path != request_.rule.first.path];
+    path_ = new (&room.inside) fs::Path(fs::Node::kNone, {});
+    buffer_ = room.outside;
     const char* text = request_.argument<const char*>(operand_.path);
     directory_ = request_.descriptor(operand_);
     if (text != nullptr && text[0] == '/') {
       if (const char* rest = skip_mount(text)) {
         const long status = enter_at_root(rest);
-        return settings.mount_bytes + path_.text.size() >= fs::kMaxPathBytes ? -ENAMETOOLONG : status;
+        return settings.mount_bytes + path_->text.size() >= fs::kMaxPathBytes ? -ENAMETOOLONG : status;
       }
     }
     return locate_slowly(text);
@@ -45,7 +52,7 @@ class Location {
 
   fs::Follow follow() const { return follow_; }
   bool inside() const { return inside_; }
-  fs::Path& path() { return path_; }  // While inside.
+  fs::Path& path() { return *path_; }  // While inside.
 
   // The descriptor of ours that the path began at, or -1.
   int origin() const { return origin_; }
@@ -65,8 +72,8 @@ class Location {
 
  private:
   [[gnu::always_inline]] long enter_at(fs::Node start, const char* rest) {
-    path_.start = start;
-    path_.text = rest;
+    path_->start = start;
+    path_->text = rest;
     inside_ = true;
     return 0;
   }
@@ -76,6 +83,7 @@ class Location {
     return enter_at(process.volume.root(), rest);
   }
 
+  [[gnu::cold]] static bool make_workspace();
   static long not_connected(fs::Status status);
   long locate_slowly(const char* text);
   long classify(const char* text);
@@ -93,8 +101,8 @@ class Location {
   int origin_ = -1;
   int directory_ = AT_FDCWD;       // What `outside_` is relative to.
   const char* outside_ = nullptr;  // The user's text, or `buffer_`.
-  fs::Path path_{fs::Node::kNone, {}};
-  char buffer_[fs::kMaxPathBytes];
+  fs::Path* path_ = nullptr;       // These two are in the thread's workspace, from locate() on.
+  char* buffer_ = nullptr;
 };
 
 // Gives the kernel a call whose path is outside. Returns kPassOn if libc may as well make it.

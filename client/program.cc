@@ -130,8 +130,8 @@ void warn_if_cut_off(const hook::Call& call) {
   if (reason == nullptr || raw_syscall(SYS_access, path, X_OK) != 0) return;
   connect();  // For a standard error that is a buffer file.
   complain({path, " cannot reach the buffer at ", settings.mount(), ": ", reason,
-            ", so it needs FUSE\n          Give it files outside the buffer, or start the buffer with FUSE "
-            "(see headpond doctor)."});
+            ", so it needs FUSE\n          ",
+            "Give it files outside the buffer, or start the buffer with FUSE (see headpond doctor)."});
 }
 
 }  // namespace headpond::client

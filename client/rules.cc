@@ -133,6 +133,7 @@ constexpr void add_process_calls(Table& table) {
   table[SYS_execve] = {calls::execute, path(0), {}, Rule::kAlways};
   table[SYS_execveat] = {calls::execute, at(0), {}, Rule::kAlways, 4};
   table[SYS_exit_group] = {.handler = calls::exit, .traits = Rule::kAlways};
+  table[SYS_exit] = {.handler = calls::end_thread, .traits = Rule::kAlways};
   table[SYS_rt_sigaction] = {.handler = set_signal_action, .traits = Rule::kAlways};
   table[SYS_umask] = {.handler = calls::set_umask, .traits = Rule::kAlways};
   add(table,

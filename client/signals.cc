@@ -212,12 +212,9 @@ void start_signals(bool wrap_existing) {
 
 long call_kernel_cancellably(const hook::Call& call) {
   static_assert(kPassOn == LONG_MIN);
-  Frame& frame = *self.frame;
-  leave();
-  const long result =
-      headpond_blocking_call(call.args[0], call.args[1], call.args[2], call.number, &self.cancelled);
-  enter(frame);
-  return result;
+  return run_outside([&] {
+    return headpond_blocking_call(call.args[0], call.args[1], call.args[2], call.number, &self.cancelled);
+  });
 }
 
 long set_signal_action(const Request& request) {

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "client/descriptor_table.h"
+#include "client/workspace.h"
 #include "fs/session.h"
 
 namespace headpond::client {
@@ -47,6 +48,7 @@ struct Frame {
 struct Thread {
   Frame* frame = nullptr;  // Set while inside a call.
   Context* context;        // The process's, or in a vfork child `overlay`.
+  Workspace* workspace = nullptr;
   pid_t vfork_parent = 0;  // From just before a vfork until the parent's next call.
   bool connected = false;  // The session has begun, the holder exists and the credentials are current.
 

@@ -32,4 +32,6 @@ def test_linux_agrees_that(program, name, tmpfs_dir, tmp_path):
 @pytest.mark.parametrize(("program", "name"), SCENARIOS)
 def test_in_a_buffer(program, name, in_buffer, tmp_path):
     script = 'TMPDIR=$2 exec "$0" "$1" "$HEADPOND_DIR"'
-    expect_pass(in_buffer("sh", "-c", script, support.built(program), name, tmp_path, status=None, timeout=30))
+    expect_pass(
+        in_buffer("sh", "-c", script, support.built(program), name, tmp_path, status=None, timeout=30)
+    )

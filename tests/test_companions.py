@@ -1,4 +1,4 @@
-"""The preload beside what else a process may have: another allocator, a sanitizer, a debugger, another glibc."""
+"""The preload beside another allocator, a sanitizer, a debugger, another glibc."""
 
 import ctypes.util
 import shutil
@@ -60,7 +60,9 @@ def gdb(in_buffer, compile_program, tmp_path):
 
     def run(commands, afterwards):
         (tmp_path / "commands").write_text(commands)
-        debugger = 'gdb -nx -batch -iex "set debug-file-directory" -iex "set debuginfod enabled off" -x "$1" "$2"'
+        debugger = (
+            'gdb -nx -batch -iex "set debug-file-directory" -iex "set debuginfod enabled off" -x "$1" "$2"'
+        )
         script = f'cd "$HEADPOND_DIR"; {debugger}; {afterwards}'
         program = compile_program(DEBUGGED, "-O0", "-w")
         result = in_buffer("sh", "-c", script, "sh", tmp_path / "commands", program, status=None)

@@ -5,9 +5,6 @@
 #include <ftw.h>
 #include <glob.h>
 #include <gnu/lib-names.h>
-#include <limits.h>
-#include <pthread.h>
-#include <signal.h>
 #include <sys/statvfs.h>
 #include <wordexp.h>
 
@@ -101,18 +98,4 @@ SCENARIO(temporary_names_limits_and_late_bound_calls_work) {
   int (*late_creat)(const char*, mode_t) = dlsym(dlopen(LIBC_SO, RTLD_NOW), "creat");
   say(late_creat(path("late"), 0644), "bound");
   CHECK(contains(path("late"), "bound"));
-}
-
-static void* use_files(void* unused) {
-  CHECK(symlink(directory, path("self")) == 0 && close(create("self/file", "small")) == 0);
-  CHECK(rename(path("file"), path("self/moved")) == 0 && chdir(directory) == 0 && unlink("self") == 0);
-  return unused;
-}
-
-SCENARIO(a_thread_with_a_stack_of_48_kib_can_use_files) {
-  pthread_attr_t attributes;
-  pthread_t thread;
-  CHECK(pthread_attr_init(&attributes) == 0 && pthread_attr_setstacksize(&attributes, 48 << 10) == 0);
-  CHECK(pthread_create(&thread, &attributes, use_files, NULL) == 0 && pthread_join(thread, NULL) == 0);
-  CHECK(contains(path("moved"), "small"));
 }

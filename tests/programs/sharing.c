@@ -14,7 +14,8 @@ enum { kWorkers = 4, kRounds = 500 };
 static void in_processes(void (*work)(int)) {
   pid_t children[kWorkers];
   for (int worker = 0; worker < kWorkers; ++worker) {
-    if ((children[worker] = fork()) != 0) continue;
+    children[worker] = fork();
+    if (children[worker] != 0) continue;
     work(worker);
     _exit(0);
   }
@@ -163,7 +164,8 @@ static void write_checkpoint(int signal) {
 SCENARIO(a_handler_writes_checkpoints_while_its_directory_is_being_changed) {
   int step = 0;
   shared_file = create("shared", "");
-  CHECK(chdir(directory) == 0 && signal(SIGALRM, write_checkpoint) != SIG_ERR);
+  const struct sigaction action = {.sa_handler = write_checkpoint, .sa_flags = SA_RESTART};
+  CHECK(chdir(directory) == 0 && sigaction(SIGALRM, &action, NULL) == 0);
   setitimer(ITIMER_REAL, &(struct itimerval){{0, 300}, {0, 300}}, NULL);
   while (checkpoints < 200) churn("work");
   setitimer(ITIMER_REAL, &(struct itimerval){{0, 0}, {0, 0}}, NULL);
@@ -176,7 +178,7 @@ static void* wait_for_descriptor(void* socket) {
                            .msg_iovlen = 1,
                            .msg_control = control,
                            .msg_controllen = sizeof control};
-  recvmsg(*(int*)socket, &message, 0);
+  CHECK(recvmsg(*(int*)socket, &message, 0) < 0);
   return NULL;
 }
 

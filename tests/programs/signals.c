@@ -1,7 +1,9 @@
 // Signals, faults and cancellation in the middle of file calls.
+#include <limits.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
+#include <sys/auxv.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/time.h>
@@ -128,4 +130,45 @@ SCENARIO(a_thread_can_be_cancelled_in_a_write_or_a_wait) {
     CHECK(pthread_cancel(thread) == 0 && pthread_join(thread, &result) == 0 && result == PTHREAD_CANCELED);
   }
   CHECK(ftruncate(shared_file, 0) == 0 && close(shared_file) == 0 && close(other_file) == 0);
+}
+
+static void replace_checkpoint(int signal) {
+  const int file = open("draft", O_WRONLY | O_CREAT, 0644);
+  count = signal * (write(file, "saved", 5) == 5 && close(file) == 0 && rename("draft", "checkpoint") == 0);
+}
+
+SCENARIO(a_handler_on_a_small_alternate_stack_can_write_a_checkpoint) {
+  // Beyond the kernel's own frame, whose size depends on the CPU.
+  const size_t guard = 1 << 16, bytes = getauxval(AT_MINSIGSTKSZ) + 8192;
+  char* memory = mmap(NULL, guard + bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  CHECK(mprotect(memory, guard, PROT_NONE) == 0 && chdir(directory) == 0);
+  CHECK(sigaltstack(&(stack_t){.ss_sp = memory + guard, .ss_size = bytes}, NULL) == 0);
+  handle(SIGUSR1, replace_checkpoint, SA_ONSTACK);
+  CHECK(raise(SIGUSR1) == 0 && count == SIGUSR1 && contains("checkpoint", "saved"));
+}
+
+static void* checkpoint_once(void* unused) {
+  replace_checkpoint(1);
+  return unused;
+}
+
+static long mapped_pages(void) {
+  char text[64] = "";
+  const int file = open("/proc/self/statm", O_RDONLY);
+  CHECK(read(file, text, sizeof text - 1) > 0 && close(file) == 0);
+  return atol(text);
+}
+
+SCENARIO(threads_with_the_smallest_stack_can_use_files_and_leave_no_memory) {
+  pthread_attr_t small;
+  long pages = 0;
+  CHECK(chdir(directory) == 0 && pthread_attr_init(&small) == 0);
+  CHECK(pthread_attr_setstacksize(&small, PTHREAD_STACK_MIN) == 0);
+  for (int round = 0; round < 100; ++round) {
+    pthread_t thread;
+    CHECK(pthread_create(&thread, &small, checkpoint_once, NULL) == 0 && pthread_join(thread, NULL) == 0);
+    CHECK(count == 1);
+    if (round == 0) pages = mapped_pages();
+  }
+  CHECK(mapped_pages() < pages + 50);
 }
