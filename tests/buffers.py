@@ -12,6 +12,8 @@ import pytest
 
 import support
 
+AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+
 
 class Buffer:
     """A started buffer. This process has no preload, so `path` is reached through FUSE."""
@@ -65,6 +67,22 @@ def running(*command, **keywords):
             yield process
         finally:
             process.kill()
+
+
+def run_as_nobody_with_fuse(unprivileged, *arguments):
+    """`headpond run` as an ordinary user, who gets a /dev/fuse of their own in a mount namespace."""
+    if os.geteuid() != 0:
+        pytest.skip("needs root")
+    if not Path("/etc/mtab").exists():
+        pytest.skip("fusermount3 cannot unmount without /etc/mtab")
+    command = unprivileged.copy("bin/headpond")
+    outer = """
+        set -e; mkdir nodes; mount -t tmpfs tmpfs nodes
+        mknod -m 666 nodes/fuse c 10 229; mount --bind nodes/fuse /dev/fuse
+        "$@"; ! grep "$HEADPOND_RUNTIME_DIR" /proc/self/mountinfo
+    """
+    run = [*AS_NOBODY, command, "run", *arguments]
+    return support.execute("unshare", "--mount", "sh", "-c", outer, "-", *run, cwd=command.parents[1])
 
 
 def parent_of(pid):

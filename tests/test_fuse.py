@@ -1,5 +1,6 @@
 """The mount. This process has no preload, so all that it does to a buffer goes through FUSE."""
 
+import contextlib
 import ctypes
 import errno
 import fcntl
@@ -16,13 +17,12 @@ from pathlib import Path
 import pytest
 
 import support
-from buffers import running, started
+from buffers import AS_NOBODY, run_as_nobody_with_fuse, running, started
 
 pytestmark = pytest.mark.usefixtures("needs_fuse")
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 
 LIBC = ctypes.CDLL(None, use_errno=True)
-AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 GET_DESCRIPTION, SET_DESCRIPTION = 0x800848E0, 0x400848E1
 
 # Takes a lock and says so, then holds it until its input ends.
@@ -156,6 +156,16 @@ def test_both_routes_see_the_same_inodes_and_nothing_stale(buffer):
     assert space.f_blocks * space.f_frsize == int(buffer.shell("echo $(($(stat -f -c '%b * %S' .)))").stdout)
 
 
+def test_nameless_file_can_be_made_and_then_given_a_name(buffer):
+    directory = os.open(buffer.path, os.O_RDONLY)
+    with open(os.open(buffer.path, os.O_TMPFILE | os.O_WRONLY, 0o600), "wb", buffering=0) as file:
+        file.write(b"text")
+        assert (os.fstat(file.fileno()).st_nlink, os.listdir(buffer.path)) == (0, [])
+        os.link(f"/proc/self/fd/{file.fileno()}", "named", dst_dir_fd=directory)
+    os.close(directory)
+    assert buffer.shell("cat named").stdout == "text"
+
+
 def test_full_pool_gives_enospc_and_works_again_after_a_delete(buffer):
     with pytest.raises(OSError, match="No space left"):
         (buffer.path / "big").write_bytes(bytes(65 << 20))
@@ -188,6 +198,18 @@ def test_static_program_follows_an_offset_that_moved_while_it_ran(buffer, compil
     """
     buffer.shell(script, compile_program(WRITER, "-static"), tmp_path)
     assert (buffer.path / "f").read_text() == "static\nshell\nstatic\nend\n"
+
+
+def test_calls_at_an_offset_of_their_own_leave_a_shared_offset_alone(buffer):
+    script = """
+import os
+assert os.preadv(0, [bytearray(2)], 5, os.RWF_HIPRI) == 2
+assert os.sendfile(1, 0, 7, 1) == 1
+assert os.pwrite(3, b"!", 0) == 1
+"""
+    steps = 'printf 0123456789 > f; exec < f 3>> f; env -u LD_PRELOAD "$1" -c "$2"; cat; "$1" -c "$3"'
+    offset = "import os; print(os.lseek(3, 0, os.SEEK_CUR))"
+    assert buffer.shell(steps, sys.executable, script, offset).stdout == "70123456789!0\n"
 
 
 def test_description_can_be_put_only_behind_its_own_inode(buffer):
@@ -239,6 +261,30 @@ def test_record_locks_report_their_range_and_open_file_locks_go_with_the_file(bu
         assert support.wait_until(lambda: request(watcher, fcntl.F_GETLK, 0, 0) is None)
 
 
+# Closes a locked file through the mount, and at once asks for the lock by either route.
+RELOCKER = r"""
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#include "client/hook/raw_syscall.h"
+int open_in_kernel() { return headpond::hook::raw_syscall(SYS_openat, AT_FDCWD, "f", O_RDWR | O_CREAT, 0600); }
+int main() {
+  const int asking[] = {open_in_kernel(), open("f", O_RDWR)};
+  for (int round = 0; round < 300; ++round) {
+    const int locked = open_in_kernel();
+    if (flock(locked, LOCK_EX | LOCK_NB) != 0) return 1;
+    close(locked);
+    if (flock(asking[round % 2], LOCK_EX | LOCK_NB) != 0 || flock(asking[round % 2], LOCK_UN) != 0) return 2;
+  }
+}
+"""
+
+
+def test_lock_is_free_on_both_routes_as_soon_as_its_file_is_closed(buffer, compile_program):
+    buffer.shell('"$1"', compile_program(RELOCKER, language="c++"))
+
+
 def test_waits_for_locks_hold_up_nothing_and_can_be_interrupted(buffer):
     path = buffer.path / "f"
     with open(path, "w") as file:
@@ -262,6 +308,53 @@ def test_killed_daemon_is_restarted_and_its_mount_comes_back(buffer, headpond):
     assert (buffer.path / "direct").read_text() == "before\nafter\n"
     assert int(buffer.shell("stat -c %d .").stdout) == buffer.path.stat().st_dev
     assert Path("/proc/self/mountinfo").read_text().count(f" {buffer.path} ") == 1
+
+
+# Replaces files and holds locks until its input ends, then prints how many files it has finished.
+# With a second argument it goes on after errors, as a program must whose mount may be lost.
+CHURNER = """
+import fcntl, os, select, sys
+home, patient = os.path.join(os.environ["HEADPOND_DIR"], sys.argv[1]), len(sys.argv) > 2
+os.mkdir(home)
+print("ready", flush=True)
+count = 0
+while not select.select([0], [], [], 0)[0]:
+    try:
+        with open(f"{home}/draft", "wb", buffering=0) as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            file.write(b"%10d" % count * 2000)
+        os.rename(f"{home}/draft", f"{home}/{count % 20}")
+        count += 1
+    except OSError:
+        if not patient:
+            raise
+print(count)
+"""
+
+
+def test_daemon_that_is_killed_under_load_loses_no_file_lock_or_space(buffer, headpond):
+    def newest(name):
+        return max(int(path.read_bytes()[:10]) for path in (buffer.path / name).glob("[0-9]*"))
+
+    def churner(name):
+        route = [] if name.startswith("direct") else ["env", "-u", "LD_PRELOAD"]
+        script = [sys.executable, "-c", CHURNER, name, *route[:1]]
+        return stack.enter_context(running(headpond.path, "exec", "pond", "--", *route, *script))
+
+    empty = buffer.status()["used_bytes"]
+    with contextlib.ExitStack() as stack:
+        churners = {name: churner(name) for name in ("direct-1", "direct-2", "mount-1", "mount-2")}
+        for _ in range(6):
+            buffer.kill_daemon()
+            for name in churners:
+                before = support.wait_until(lambda name=name: (buffer.path / name / "0").exists()) and newest(name)
+                assert support.wait_until(lambda name=name, before=before: newest(name) > before), name
+        counts = {name: int(process.communicate("", 10)[0]) for name, process in churners.items()}
+    for name, count in counts.items():
+        for number in range(max(count - 19, 0), count):
+            assert (buffer.path / name / str(number % 20)).read_bytes() == b"%10d" % number * 2000
+    buffer.shell("for file in */*; do flock --nonblock $file true || exit; done; rm -r *")
+    assert support.wait_until(lambda: buffer.status()["used_bytes"] <= empty)
 
 
 def test_stop_is_not_held_up_by_open_files(buffer, headpond):
@@ -290,11 +383,7 @@ def test_roots_buffer_is_open_to_others_as_far_as_modes_allow(buffer):
         as_nobody(script, status=1)
 
 
-@needs_root
 def test_ordinary_user_mounts_through_fusermount(unprivileged, compile_program):
-    """/dev/fuse may be root's alone, so the user gets a device node of their own, in a mount namespace."""
-    if not Path("/etc/mtab").exists():
-        pytest.skip("fusermount3 cannot unmount without /etc/mtab")
     command = unprivileged.copy("bin/headpond")
     home = command.parents[1]
     shutil.copy(compile_program(WRITER, "-static"), home / "static")
@@ -306,13 +395,8 @@ def test_ordinary_user_mounts_through_fusermount(unprivileged, compile_program):
         pid=$("$0" status | sed -n 's/^pid *//p'); cd /; kill -9 "$pid"; "$0" status > /dev/null
         env -i cat "$HEADPOND_DIR/out/f"
     """
-    outer = """
-        set -e; mkdir nodes; mount -t tmpfs tmpfs nodes
-        mknod -m 666 nodes/fuse c 10 229; mount --bind nodes/fuse /dev/fuse
-        "$@"; ! grep "$HEADPOND_RUNTIME_DIR" /proc/self/mountinfo
-    """
-    run = [command, "run", "--size", "64M", "--stage-out", "out:results", "--", "bash", "-c", job, command]
-    done = support.execute("unshare", "--mount", "sh", "-c", outer, "-", *AS_NOBODY, *run, cwd=home)
+    options = ["--size", "64M", "--stage-out", "out:results"]
+    done = run_as_nobody_with_fuse(unprivileged, *options, "--", "bash", "-c", job, command)
     mount, text = done.stdout.split("\n", 1)
     assert ("user_id=65534" in mount, "allow_other" in mount, done.stderr) == (True, False, "")
     assert text == (home / "results/f").read_text() == "a\nstatic\nb\n"

@@ -1,5 +1,8 @@
 // Steps that read and change modes, owners, times and extended attributes.
+#include <sys/statfs.h>
+#include <sys/time.h>
 #include <sys/xattr.h>
+#include <utime.h>
 
 #include <algorithm>
 
@@ -15,10 +18,10 @@ void get_status(Run& run) {
   long result = 0;
   const Place place = run.place(Want::kExisting);
   switch (run.below(5)) {
-    case 0: result = CALL(stat, run.path(Want::kExisting), &status); break;
-    case 1: result = CALL(lstat, run.path(Want::kExisting), &status); break;
-    case 2: result = CALL(fstatat, place.directory, place.path, &status, maybe_no_follow(run)); break;
-    default: result = CALL(fstat, run.descriptor(Want::kAny), &status);
+    case 0: result = EITHER(stat, run.path(Want::kExisting), &status); break;
+    case 1: result = EITHER(lstat, run.path(Want::kExisting), &status); break;
+    case 2: result = SYS(newfstatat, place.directory, place.path, &status, maybe_no_follow(run)); break;
+    default: result = EITHER(fstat, run.descriptor(Want::kAny), &status);
   }
   if (result == 0) run.note(describe(status));
 }
@@ -28,7 +31,7 @@ void get_extended_status(Run& run) {
   const Place place = by_descriptor ? Place{run.descriptor(Want::kAny), ""} : run.place(Want::kExisting);
   const int flags = by_descriptor ? AT_EMPTY_PATH : maybe_no_follow(run);
   struct statx found {};
-  if (CALL(statx, place.directory, place.path, flags, STATX_BASIC_STATS, &found) != 0) return;
+  if (EITHER(statx, place.directory, place.path, flags, STATX_BASIC_STATS, &found) != 0) return;
   struct stat status {};
   status.st_mode = found.stx_mode;
   status.st_nlink = found.stx_nlink;
@@ -39,40 +42,80 @@ void get_extended_status(Run& run) {
   run.note(describe(status));
 }
 
+void get_file_system_status(Run& run) {
+  struct statfs status {};
+  const long result = run.chance(50) ? EITHER(statfs, run.path(Want::kExisting), &status)
+                                     : EITHER(fstatfs, run.descriptor(Want::kAny), &status);
+  if (result == 0) run.note(std::to_string(status.f_bsize) + " " + std::to_string(status.f_namelen));
+}
+
+void use_bad_pointer(Run& run) {
+  void* bad = reinterpret_cast<void*>(sysconf(_SC_PAGESIZE));
+  switch (run.below(4)) {
+    case 0: SYS(stat, run.path(Want::kExisting), bad); break;
+    case 1: SYS(fstat, run.descriptor(Want::kAny), bad); break;
+    case 2: SYS(mkdir, bad, 0); break;
+    default: SYS(readlink, run.path(Want::kSymlink), bad, 10);
+  }
+}
+
 void check_access(Run& run) {
   const int wanted = static_cast<int>(run.below(8));
   if (run.chance(50)) {
-    CALL(access, run.path(Want::kExisting), wanted);
+    EITHER(access, run.path(Want::kExisting), wanted);
   } else {
     const Place place = run.place(Want::kExisting);
-    CALL(faccessat, place.directory, place.path, wanted, maybe_no_follow(run) | run.maybe(50, AT_EACCESS));
+    run.chance(30) ? SYS(faccessat, place.directory, place.path, wanted)
+                   : SYS(faccessat2, place.directory, place.path, wanted,
+                         maybe_no_follow(run) | run.maybe(50, AT_EACCESS));
   }
 }
 
 void change_mode(Run& run) {
   const Place place = run.place(Want::kExisting);
-  switch (run.below(3)) {
-    case 0: CALL(chmod, run.path(Want::kExisting), run.mode()); break;
-    case 1: CALL(fchmod, run.descriptor(Want::kAny), run.mode()); break;
-    default: CALL(fchmodat, place.directory, place.path, run.mode(), 0);
+  switch (run.below(run.features.fchmodat2 ? 4 : 3)) {
+    case 0: EITHER(chmod, run.path(Want::kExisting), run.mode()); break;
+    case 1: EITHER(fchmod, run.descriptor(Want::kAny), run.mode()); break;
+    case 2: EITHER(fchmodat, place.directory, place.path, run.mode(), 0); break;
+    default: SYS(fchmodat2, place.directory, place.path, run.mode(), maybe_no_follow(run));
   }
 }
 
-void change_mask(Run& run) { CALL(umask, Octal{run.one_of({0U, 022U, 022U, 027U, 077U})}); }
+void change_mask(Run& run) { EITHER(umask, Octal{run.one_of({0U, 022U, 022U, 027U, 077U})}); }
 
 void change_owner(Run& run) {
-  const auto user = run.one_of<uid_t>({geteuid(), 4321, static_cast<uid_t>(-1)});
-  const auto group = run.one_of<gid_t>({getegid(), 8765, static_cast<gid_t>(-1)});
+  const auto user = run.one_of<uid_t>({geteuid(), kOtherUser, static_cast<uid_t>(-1)});
+  const auto group = run.one_of<gid_t>({getegid(), kOtherGroup, static_cast<gid_t>(-1)});
   const Place place = run.place(Want::kExisting);
   switch (run.below(4)) {
-    case 0: CALL(chown, run.path(Want::kExisting), user, group); break;
-    case 1: CALL(lchown, run.path(Want::kExisting), user, group); break;
-    case 2: CALL(fchown, run.descriptor(Want::kAny), user, group); break;
-    default: CALL(fchownat, place.directory, place.path, user, group, maybe_no_follow(run));
+    case 0: EITHER(chown, run.path(Want::kExisting), user, group); break;
+    case 1: EITHER(lchown, run.path(Want::kExisting), user, group); break;
+    case 2: EITHER(fchown, run.descriptor(Want::kAny), user, group); break;
+    default: EITHER(fchownat, place.directory, place.path, user, group, maybe_no_follow(run));
   }
+}
+
+void change_times_coarsely(Run& run) {
+  timeval times[2];
+  for (timeval& time : times) {
+    time = {static_cast<time_t>(run.below(2'000'000)), static_cast<long>(run.below(1'050'000))};
+  }
+  const utimbuf seconds{times[0].tv_sec, times[1].tv_sec};
+  const bool now = run.chance(10);
+  const Place place =
+      run.chance(30) ? run.place(Want::kExisting) : Place{AT_FDCWD, run.path(Want::kExisting)};
+  if (place.directory != AT_FDCWD) {
+    SYS(futimesat, place.directory, place.path, now ? nullptr : times);
+  } else {
+    run.chance(50) ? SYS(utimes, place.path, now ? nullptr : times)
+                   : SYS(utime, place.path, now ? nullptr : &seconds);
+  }
+  struct stat status {};
+  if (fstatat(place.directory, place.path.c_str(), &status, 0) == 0) run.note(describe(status));
 }
 
 void change_times(Run& run) {
+  if (run.chance(25)) return change_times_coarsely(run);
   timespec times[2];
   for (timespec& time : times) {
     time = {static_cast<time_t>(run.below(2'000'000)) - 1000, static_cast<long>(run.below(1'000'000'000))};
@@ -86,7 +129,7 @@ void change_times(Run& run) {
   } else {
     const Place place = run.place(Want::kExisting);
     const int flags = maybe_no_follow(run);
-    if (CALL(utimensat, place.directory, place.path, given, flags) != 0) return;
+    if (EITHER(utimensat, place.directory, place.path, given, flags) != 0) return;
     if (fstatat(place.directory, place.path.c_str(), &status, flags) != 0) return;
   }
   run.note(describe(status));
@@ -102,10 +145,10 @@ std::string attribute_name(Run& run) {
 }
 
 // Calls the path's, the link's or the descriptor's form of an xattr call.
-#define CALL_XATTR(function, ...)                                                \
-  (run.chance(50)   ? CALL(f##function, run.descriptor(Want::kAny), __VA_ARGS__) \
-   : run.chance(50) ? CALL(l##function, run.path(Want::kExisting), __VA_ARGS__)  \
-                    : CALL(function, run.path(Want::kExisting), __VA_ARGS__))
+#define CALL_XATTR(function, ...)                                                  \
+  (run.chance(50)   ? EITHER(f##function, run.descriptor(Want::kAny), __VA_ARGS__) \
+   : run.chance(50) ? EITHER(l##function, run.path(Want::kExisting), __VA_ARGS__)  \
+                    : EITHER(function, run.path(Want::kExisting), __VA_ARGS__))
 
 void list_attributes(Run& run) {
   std::string list(run.one_of({0, 7, 4096, 4096}), '\0');
@@ -142,9 +185,16 @@ void use_attributes(Run& run) {
 }  // namespace
 
 std::vector<Step> attribute_steps() {
-  return {{"stat", 8, get_status},      {"statx", 2, get_extended_status}, {"access", 2, check_access},
-          {"chmod", 3, change_mode},    {"umask", 1, change_mask},         {"chown", 2, change_owner},
-          {"utimens", 3, change_times}, {"xattr", 4, use_attributes}};
+  return {{"stat", 8, get_status},
+          {"statx", 2, get_extended_status},
+          {"access", 2, check_access},
+          {"chmod", 3, change_mode},
+          {"umask", 1, change_mask},
+          {"chown", 2, change_owner},
+          {"utimens", 3, change_times},
+          {"xattr", 4, use_attributes},
+          {"statfs", 1, get_file_system_status},
+          {"bad-pointer", 1, use_bad_pointer}};
 }
 
 }  // namespace headpond::differential

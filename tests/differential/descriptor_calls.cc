@@ -1,5 +1,6 @@
-// Steps that open, copy, close and lock descriptors. Their numbers are compared too.
-#include <sys/file.h>
+// Steps that open, copy, control and close descriptors. Their numbers are compared too.
+#include <sys/ioctl.h>
+#include <termios.h>
 
 #include "tests/differential/run.h"
 
@@ -34,27 +35,47 @@ int open_flags(Run& run, Want& want) {
   return flags | run.maybe(run.features.direct_io && want != Want::kDirectory ? 4 : 0, O_DIRECT);
 }
 
+long open_extended(Run& run, const Place& place, Octal flags) {
+  const bool creates = (flags.value & O_CREAT) != 0 || (flags.value & O_TMPFILE) == O_TMPFILE;
+  const uint64_t how[] = {flags.value, creates || run.chance(5) ? run.mode().value : 0, 0};
+  const long fd = SYS(openat2, place.directory, place.path, &how[0], run.chance(95) ? sizeof how : 8);
+  run.note(std::to_string(how[0]) + " " + std::to_string(how[1]));
+  return fd;
+}
+
 void open_file(Run& run) {
   Want want = Want::kAny;
   const Octal flags{static_cast<unsigned>(open_flags(run, want))};
   if (run.chance(5)) {
-    run.opened(CALL(creat, run.path(Want::kAny), run.mode()));
+    run.opened(EITHER(creat, run.path(Want::kAny), run.mode()), run.origin_of_file_in(AT_FDCWD));
   } else if (run.chance(50)) {
-    run.opened(CALL(open, run.path(want), flags, run.mode()));
+    run.opened(EITHER(open, run.path(want), flags, run.mode()), run.origin_of_file_in(AT_FDCWD));
   } else {
     const Place place = run.place(want);
-    run.opened(CALL(openat, place.directory, place.path, flags, run.mode()));
+    const long fd = run.chance(15) ? open_extended(run, place, flags)
+                                   : EITHER(openat, place.directory, place.path, flags, run.mode());
+    run.opened(fd, run.origin_of_file_in(place.path.starts_with('/') ? AT_FDCWD : place.directory));
   }
 }
 
 void reopen_file(Run& run) {
-  const std::string path = "/proc/self/fd/" + std::to_string(run.descriptor(Want::kFile));
-  run.opened(CALL(open, path, run.one_of({O_RDONLY, O_RDWR})));
+  const int fd = run.descriptor(Want::kFile);
+  const std::string path = "/proc/self/fd/" + std::to_string(fd);
+  run.opened(CALL(open, path, run.one_of({O_RDONLY, O_RDWR})), run.origin_of_file_in(fd));
+}
+
+void close_several(Run& run) {
+  const int first = run.descriptor(Want::kAny);
+  const int last = first + static_cast<int>(run.below(3));
+  const int flags = run.maybe(50, CLOSE_RANGE_CLOEXEC);
+  if (first < 0 || SYS(close_range, first, last, flags) != 0 || flags != 0) return;
+  for (int fd = first; fd <= last; ++fd) run.closed(fd);
 }
 
 void close_file(Run& run) {
+  if (run.chance(10)) return close_several(run);
   const int fd = run.descriptor(Want::kAny);
-  CALL(close, fd);
+  EITHER(close, fd);
   run.closed(fd);
 }
 
@@ -62,59 +83,48 @@ void duplicate(Run& run) {
   const int from = run.descriptor(Want::kAny);
   const int to =
       run.chance(50) ? run.descriptor(Want::kAny) : kFarDescriptor + static_cast<int>(run.below(3));
+  const Origin origin = run.origin(from);
   switch (run.below(4)) {
-    case 0: return run.opened(CALL(dup, from));
-    case 1: return run.opened(CALL(dup2, from, to));
-    case 2: return run.opened(CALL(dup3, from, to, run.maybe(50, O_CLOEXEC)));
-    default: return run.opened(CALL(fcntl, from, run.one_of({F_DUPFD, F_DUPFD_CLOEXEC}), run.below(12)));
+    case 0: return run.opened(EITHER(dup, from), origin);
+    case 1: return run.opened(EITHER(dup2, from, to), origin);
+    case 2: return run.opened(EITHER(dup3, from, to, run.maybe(50, O_CLOEXEC)), origin);
+    default:
+      return run.opened(EITHER(fcntl, from, run.one_of({F_DUPFD, F_DUPFD_CLOEXEC}), run.below(12)), origin);
   }
 }
 
 void control(Run& run) {
   const int fd = run.descriptor(Want::kAny);
-  if (run.chance(30)) {
+  if (run.chance(30) && !run.lent(fd)) {
     // The access mode and O_SYNC cannot be changed, and must be ignored.
     const int flags = run.maybe(30, O_APPEND) | run.maybe(30, O_NONBLOCK) | run.maybe(20, O_RDWR | O_SYNC);
-    CALL(fcntl, fd, F_SETFL, Octal{static_cast<unsigned>(flags)});
+    EITHER(fcntl, fd, F_SETFL, Octal{static_cast<unsigned>(flags)});
   }
-  if (run.chance(30)) CALL(fcntl, fd, F_SETFD, run.maybe(50, FD_CLOEXEC));
-  CALL(fcntl, fd, F_GETFL);
-  CALL(fcntl, fd, F_GETFD);
+  if (run.chance(30)) EITHER(fcntl, fd, F_SETFD, run.maybe(50, FD_CLOEXEC));
+  if (!run.lent(fd)) EITHER(fcntl, fd, F_GETFL);
+  EITHER(fcntl, fd, F_GETFD);
 }
 
-void lock_file(Run& run) {
-  CALL(flock, run.descriptor(Want::kAny), run.one_of({LOCK_SH, LOCK_EX, LOCK_UN}) | LOCK_NB);
-}
-
-// A process's locks conflict with those of its descriptions, so one process is enough to see conflicts.
-void lock_range(Run& run) {
+void control_device(Run& run) {
   const int fd = run.descriptor(Want::kFile);
-  struct stat status {};
-  if (fstat(fd, &status) == 0 && S_ISDIR(status.st_mode)) return;  // Its size and offset are arbitrary.
-  struct flock range {};
-  const auto lock = [&](int, int command, short type, short whence, off_t start, off_t length) {
-    range = {.l_type = type, .l_whence = whence, .l_start = start, .l_len = length};
-    return fcntl(fd, command, &range);
-  };
-  CALL(lock, fd, run.one_of({F_SETLK, F_OFD_SETLK}), run.one_of<short>({F_RDLCK, F_WRLCK, F_WRLCK, F_UNLCK}),
-       run.one_of<short>({SEEK_SET, SEEK_SET, SEEK_SET, SEEK_CUR, SEEK_END}),
-       static_cast<off_t>(run.below(24)) - 1, static_cast<off_t>(run.below(16)) - 3);
-
-  // Of several conflicting locks any may be reported, but only one write lock can cover a byte.
-  const short type = run.one_of<short>({F_RDLCK, F_WRLCK});
-  if (CALL(lock, fd, run.one_of({F_GETLK, F_OFD_GETLK}), type, SEEK_SET, run.below(30), 1) != 0) return;
-  run.note(range.l_type == F_UNLCK ? "free" : range.l_type == F_RDLCK ? "read-locked" : "write-locked");
-  if (range.l_type != F_WRLCK) return;
-  run.note(std::to_string(range.l_start) + "+" + std::to_string(range.l_len) + " by " +
-           (range.l_pid == getpid() ? "this process" : std::to_string(range.l_pid)));
+  int value = static_cast<int>(run.below(2));
+  termios terminal{};
+  switch (run.below(4)) {
+    case 0: EITHER(ioctl, fd, run.one_of<unsigned long>({FIOCLEX, FIONCLEX}), nullptr); break;
+    case 1: EITHER(ioctl, fd, TCGETS, &terminal); break;
+    default:
+      if (run.lent(fd)) return;
+      Run::refresh(fd);
+      EITHER(ioctl, fd, run.one_of<unsigned long>({FIONREAD, FIONBIO}), &value);
+      run.note(std::to_string(value));
+  }
 }
 
 }  // namespace
 
 std::vector<Step> descriptor_steps() {
   return {{"open", 16, open_file}, {"reopen", 1, reopen_file}, {"close", 3, close_file},
-          {"dup", 3, duplicate},   {"fcntl", 2, control},      {"flock", 2, lock_file},
-          {"lock", 4, lock_range}};
+          {"dup", 3, duplicate},   {"fcntl", 2, control},      {"ioctl", 1, control_device}};
 }
 
 }  // namespace headpond::differential

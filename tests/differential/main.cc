@@ -1,7 +1,6 @@
 // Runs seeded call sequences in two directories, and reports the first difference of each.
 #include <getopt.h>
-#include <sys/mman.h>
-#include <sys/wait.h>
+#include <sys/fsuid.h>
 #include <sys/xattr.h>
 
 #include <algorithm>
@@ -11,7 +10,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "tests/differential/run.h"
+#include "tests/differential/crew.h"
 
 namespace headpond::differential {
 namespace {
@@ -22,16 +21,20 @@ Exits with 1 if they behave differently.
   --seed N      the first seed (default: 1)
   --seeds N     how many seeds to try (default: 20)
   --steps N     steps for each seed (default: 1000)
+  --processes N how many take turns, not counting short-lived children (default: 1)
+  --routes R    which have the preload: 'preload' (all, the default), 'mount' (none) or 'mixed'
   --context N   lines to show before a difference (default: 15)
   --skip STEP   never take this kind of step; may be repeated
   --verbose     print the reference's transcripts
 steps:)";
 constexpr int kMostFailures = 5;
+constexpr std::array kRouteNames{"preload", "mount", "mixed"};
 
 struct Options {
-  uint64_t seed = 1, seeds = 20, steps = 1000, context = 15;
+  uint64_t seed = 1, seeds = 20, steps = 1000, context = 15, processes = 1;
+  Routes routes = Routes::kPreload;
   bool verbose = false;
-  std::vector<Step> kinds;
+  std::vector<Step> kinds = all_steps();  // Those that are skipped have no weight.
   std::string parents[2];
 };
 
@@ -47,17 +50,25 @@ uint64_t parse_number(const char* text) {
   return number;
 }
 
+Routes parse_routes(const std::string& text) {
+  const auto* name = std::ranges::find(kRouteNames, text);
+  if (name == kRouteNames.end()) fail("--routes takes preload, mount or mixed, not '" + text + "'");
+  return static_cast<Routes>(name - kRouteNames.begin());
+}
+
+void skip(Options& options, const std::string& name) {
+  const auto kind = std::ranges::find(options.kinds, name, &Step::name);
+  if (kind == options.kinds.end()) fail("no step is called " + name);
+  kind->weight = 0;
+}
+
 Options parse_options(int argc, char** argv) {
   Options options;
-  for (const auto& kinds :
-       {descriptor_steps(), data_steps(), name_steps(), attribute_steps(), mapping_steps()}) {
-    options.kinds.insert(options.kinds.end(), kinds.begin(), kinds.end());
-  }
-  const option known[] = {{"seed", 1, nullptr, 's'},  {"seeds", 1, nullptr, 'n'},
-                          {"steps", 1, nullptr, 't'}, {"context", 1, nullptr, 'c'},
-                          {"skip", 1, nullptr, 'k'},  {"verbose", 0, nullptr, 'v'},
-                          {"help", 0, nullptr, 'h'},  {}};
-  const auto is_named = [](const Step& kind) { return std::strcmp(kind.name, optarg) == 0; };
+  const option known[] = {{"seed", 1, nullptr, 's'},      {"seeds", 1, nullptr, 'n'},
+                          {"steps", 1, nullptr, 't'},     {"context", 1, nullptr, 'c'},
+                          {"processes", 1, nullptr, 'p'}, {"routes", 1, nullptr, 'r'},
+                          {"skip", 1, nullptr, 'k'},      {"verbose", 0, nullptr, 'v'},
+                          {"help", 0, nullptr, 'h'},      {}};
   for (int key = 0; (key = getopt_long(argc, argv, "h", known, nullptr)) != -1;) {
     switch (key) {
       case 's': options.seed = parse_number(optarg); break;
@@ -65,18 +76,20 @@ Options parse_options(int argc, char** argv) {
       case 't': options.steps = parse_number(optarg); break;
       case 'c': options.context = parse_number(optarg); break;
       case 'v': options.verbose = true; break;
-      case 'k':
-        if (std::erase_if(options.kinds, is_named) == 0) fail("no step is called " + std::string(optarg));
-        break;
+      case 'p': options.processes = parse_number(optarg); break;
+      case 'r': options.routes = parse_routes(optarg); break;
+      case 'k': skip(options, optarg); break;
       case 'h':
         std::fputs(kUsage, stdout);
-        for (const Step& kind : options.kinds) std::printf(" %s", kind.name);
+        for (const Step& kind : options.kinds) std::printf(" %s", std::string(kind.name).c_str());
         std::puts("");
         std::exit(0);
       default: fail("see --help");
     }
   }
-  if (options.kinds.empty()) fail("every step is skipped");
+  if (std::ranges::max(options.kinds, {}, &Step::weight).weight == 0) fail("every step is skipped");
+  if (options.processes == 0 || options.processes >= kMostWorkers)
+    fail("--processes takes 1 to " + std::to_string(kMostWorkers - 1));
   if (argc - optind != 1 && argc - optind != 2) fail("name one or two directories: see --help");
   for (int side = 0; side < 2; ++side) {
     const char* given = optind + side < argc ? argv[optind + side] : std::getenv("HEADPOND_DIR");
@@ -94,29 +107,42 @@ void make_workplaces(Options& options) {
   for (std::string& parent : options.parents) {
     parent += "/" + std::string(longest - parent.size(), '_') + "XXXXXX";
     if (mkdtemp(parent.data()) == nullptr) fail("cannot make " + parent + ": " + std::strerror(errno));
+    chmod(parent.c_str(), 0755);
   }
 }
 
-Features features_of(const std::string& directory) {
-  const std::string path = directory + "/probe";
+bool others_can_reach(const std::string& directory) {
+  setfsuid(kOtherUser);
+  struct stat status {};
+  const long result = hook::raw_syscall(SYS_stat, directory.c_str(), &status);
+  setfsuid(0);
+  return result != -EACCES;
+}
+
+Features features_of(const Options& options) {
+  const std::string path = options.parents[0] + "/probe";
   const int fd = open(path.c_str(), O_RDWR | O_CREAT, 0600);
-  const Features features{.direct_io = fcntl(fd, F_SETFL, O_DIRECT) == 0,
-                          .user_xattrs = fsetxattr(fd, "user.a", "", 0, 0) == 0};
+  const Features features{
+      .direct_io = fcntl(fd, F_SETFL, O_DIRECT) == 0,
+      .user_xattrs = fsetxattr(fd, "user.a", "", 0, 0) == 0,
+      .fchmodat2 = syscall(SYS_fchmodat2, AT_FDCWD, path.c_str(), 0600, 0) == 0,
+      .mounted = hook::raw_syscall(SYS_access, options.parents[1].c_str(), F_OK) == 0,
+      .other_users = geteuid() == 0 && std::ranges::all_of(options.parents, others_can_reach)};
   close(fd);
   unlink(path.c_str());
   return features;
 }
 
-void take_steps(Run& run, const Options& options) {
-  std::vector<const Step*> lots;
-  for (const Step& kind : options.kinds) {
-    // Each seed favours some kinds and leaves others out, which reaches states that an even mix never does.
-    const unsigned boost = std::strcmp(kind.name, "open") == 0 ? 2 : run.one_of({0, 1, 2, 2, 2, 5});
-    lots.insert(lots.end(), size_t{kind.weight} * boost, &kind);
-  }
-  for (uint64_t step = 0; step < options.steps && !lots.empty(); ++step) {
-    lots[run.below(lots.size())]->take(run);
-  }
+Board& set_up_board(const Options& options) {
+  Board* board = make_board();
+  if (board == nullptr) fail(std::string("cannot make the shared memory: ") + std::strerror(errno));
+  board->features = features_of(options);
+  board->routes = options.routes;
+  board->most_residents = options.processes;
+  board->patience_seconds = 60 + options.steps / 20;
+  const char* preload = std::getenv("LD_PRELOAD");
+  std::snprintf(board->preload, sizeof board->preload, "%s", preload != nullptr ? preload : "");
+  return *board;
 }
 
 struct Outcome {
@@ -124,26 +150,27 @@ struct Outcome {
   bool finished;
 };
 
-// Each run has a process of its own, and so its own working directory, mask and descriptors.
-Outcome run_once(const Options& options, int side, uint64_t seed, Features features, Transcript& transcript) {
-  transcript.length = 0;
-  const pid_t child = fork();
-  if (child < 0) fail(std::string("cannot fork: ") + std::strerror(errno));
-  if (child == 0) {
-    alarm(30 + options.steps / 100);
-    Run run(options.parents[side] + "/" + std::to_string(seed), seed, features, transcript);
-    take_steps(run, options);
-    describe_and_remove_tree(run);
-    _exit(0);
+Outcome run_once(const Options& options, int side, uint64_t seed, Board& board) {
+  const std::string& parent = options.parents[side];
+  const char* buffer = std::getenv("HEADPOND_DIR");
+  std::snprintf(board.root, sizeof board.root, "%s/%zu", parent.c_str(), seed);
+  board.in_buffer = buffer != nullptr && parent.starts_with(std::string(buffer) + "/");
+  board.root_inode = 0;
+  board.length = 0;
+  board.random_state = seed;
+  for (size_t index = 0; const Step& kind : options.kinds) {
+    // Each seed favours some kinds and leaves others out, which reaches states that an even mix never does.
+    const bool essential = kind.name == "open" || (kind.name == "child" && options.processes > 1);
+    board.weights.at(index++) =
+        kind.weight * (essential ? 2 : std::array{0, 1, 2, 2, 2, 5}[random_below(board, 6)]);
   }
-  int status = 0;
-  waitpid(child, &status, 0);
-  Outcome outcome{.finished = status == 0};
-  for (const char byte : std::string_view(transcript.text, transcript.length)) {
+  const std::string ending = conduct(board, options.steps);
+  Outcome outcome{.finished = ending.empty()};
+  for (const char byte : std::string_view(board.transcript, board.length)) {
     byte == '\n' ? outcome.lines.push_back("") : outcome.lines.back().push_back(byte);
   }
-  outcome.lines.push_back(WIFSIGNALED(status) ? std::string("killed: ") + strsignal(WTERMSIG(status))
-                                              : "exit " + std::to_string(WEXITSTATUS(status)));
+  if (outcome.lines.empty()) fail("no process could be started: " + ending);
+  outcome.lines.push_back(outcome.finished ? "end" : ending);
   return outcome;
 }
 
@@ -155,8 +182,10 @@ bool agree(const Options& options, uint64_t seed, const Outcome& reference, cons
   const auto [expected, found] = std::ranges::mismatch(reference.lines, subject.lines);
   if (expected == reference.lines.end()) return true;
   const size_t line = expected - reference.lines.begin();
-  std::printf("seed %zu differs at line %zu (repeat with --seed %zu --seeds 1 --steps %zu):\n", seed,
-              line + 1, seed, options.steps);
+  std::printf(
+      "seed %zu differs at line %zu (repeat with --seed %zu --seeds 1 --steps %zu --processes %zu --routes "
+      "%s):\n",
+      seed, line + 1, seed, options.steps, options.processes, kRouteNames[static_cast<int>(options.routes)]);
   for (size_t i = line - std::min(line, options.context); i < line; ++i) {
     std::printf("             %s\n", reference.lines[i].c_str());
   }
@@ -173,23 +202,22 @@ bool agree(const Options& options, uint64_t seed, const Outcome& reference, cons
 
 int main(int argc, char** argv) {
   using namespace headpond::differential;
+  if (argc == 3 && std::strcmp(argv[1], kWorkerOption) == 0) work_after_exec(parse_number(argv[2]));
   Options options = parse_options(argc, argv);
   make_workplaces(options);
-  const Features features = features_of(options.parents[0]);
-  void* memory = mmap(nullptr, sizeof(Transcript), PROT_READ | PROT_WRITE,
-                      MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (memory == MAP_FAILED) fail("out of memory");
-  Transcript& transcript = *static_cast<Transcript*>(memory);
+  Board& board = set_up_board(options);
+  if (options.routes != Routes::kPreload && !board.features.mounted)
+    fail("these routes need a buffer with FUSE");
 
   int failures = 0;
   uint64_t tried = 0;
   for (; tried < options.seeds && failures < kMostFailures; ++tried) {
     const uint64_t seed = options.seed + tried;
-    const Outcome reference = run_once(options, 0, seed, features, transcript);
+    const Outcome reference = run_once(options, 0, seed, board);
     if (options.verbose) {
       for (const std::string& line : reference.lines) std::puts(line.c_str());
     }
-    if (!agree(options, seed, reference, run_once(options, 1, seed, features, transcript))) ++failures;
+    if (!agree(options, seed, reference, run_once(options, 1, seed, board))) ++failures;
     std::fflush(stdout);
   }
   for (const std::string& parent : options.parents) rmdir(parent.c_str());

@@ -25,27 +25,29 @@ void use(Run& run, const Run::Mapping& mapping, bool may_write) {
   const std::string data = run.bytes(std::min(run.length(), valid - start));
   run.write_down("\nstore " + std::to_string(data.size()) + " bytes at " + std::to_string(start));
   std::ranges::copy(data, mapping.address + start);
-  if (run.chance(30)) CALL(msync, mapping.address, mapping.length, MS_SYNC);
+  if (run.chance(30)) EITHER(msync, mapping.address, mapping.length, MS_SYNC);
 }
 
 void unmap(Run& run, const Run::Mapping& mapping) {
-  CALL(munmap, mapping.address, mapping.length);
+  EITHER(munmap, mapping.address, mapping.length);
   Run::settle_time(mapping.fd);
   close(mapping.fd);
+  run.self().origins.at(mapping.fd) = Origin::kClosed;
 }
 
 void map(Run& run) {
   const int fd = run.descriptor(Want::kFile);
   const int protection = PROT_READ | run.maybe(75, PROT_WRITE);
-  const int sharing = run.chance(75) ? MAP_SHARED : MAP_PRIVATE;
+  const int sharing = run.self().preloaded && run.chance(75) ? MAP_SHARED : MAP_PRIVATE;
   Run::Mapping mapping{.length = run.length(), .offset = run.one_of({0, 0, 0, 1, 2}) * sysconf(_SC_PAGESIZE)};
   if (run.chance(2)) ++mapping.offset;
-  const auto mmap = [&](size_t length, int, int, int, off_t offset) {
-    mapping.address = static_cast<char*>(::mmap(nullptr, length, protection, sharing, fd, offset));
+  const auto map_file = [&](size_t length, int, int, int, off_t offset) {
+    mapping.address = static_cast<char*>(mmap(nullptr, length, protection, sharing, fd, offset));
     return mapping.address == MAP_FAILED ? -1 : 0;
   };
-  if (CALL(mmap, mapping.length, protection, sharing, fd, mapping.offset) != 0) return;
-  mapping.fd = static_cast<int>(CALL(fcntl, fd, F_DUPFD, kMappingDescriptor));
+  if (run.call("SYS_mmap", map_file, mapping.length, protection, sharing, fd, mapping.offset) != 0) return;
+  mapping.fd = static_cast<int>(CALL(fcntl, fd, F_DUPFD_CLOEXEC, kMappingDescriptor));
+  run.self().origins.at(mapping.fd) = run.origin(fd);
   const bool writable = (protection & PROT_WRITE) != 0;
   use(run, mapping, writable);
   Run::settle_time(fd);
@@ -58,15 +60,52 @@ void map(Run& run) {
   run.mappings.push_back(mapping);
 }
 
+void resize(Run& run, Run::Mapping& mapping) {
+  const auto remap = [&](size_t, size_t length) {
+    void* address = mremap(mapping.address, mapping.length, length, MREMAP_MAYMOVE);
+    if (address == MAP_FAILED) return -1;
+    mapping.address = static_cast<char*>(address);
+    mapping.length = length;
+    return 0;
+  };
+  run.call("SYS_mremap", remap, size_t{mapping.length}, run.length());
+}
+
+void change(Run& run, Run::Mapping& mapping) {
+  switch (run.below(4)) {
+    case 0:
+      EITHER(mprotect, mapping.address, 1 + run.below(mapping.length), PROT_READ);
+      use(run, mapping, false);
+      SYS(pkey_mprotect, mapping.address, mapping.length, PROT_READ | PROT_WRITE, -1);
+      mprotect(mapping.address, mapping.length, PROT_READ | PROT_WRITE);  // Where there are no keys.
+      break;
+    case 1:
+      EITHER(madvise, mapping.address, mapping.length,
+             run.one_of({MADV_DONTNEED, MADV_WILLNEED, MADV_NORMAL}));
+      break;
+    case 2: {
+      const long page = sysconf(_SC_PAGESIZE);
+      // Where it would be served, it gets an empty range.
+      return REFUSED(EINVAL, remap_file_pages, mapping.address, run.board.in_buffer ? page : 0, 0L, 0L, 0L);
+    }
+    default: resize(run, mapping);
+  }
+}
+
 void use_again(Run& run) {
   if (run.mappings.empty()) return;
-  const Run::Mapping& mapping = run.mappings[run.below(run.mappings.size())];
+  Run::Mapping& mapping = run.mappings[run.below(run.mappings.size())];
+  if (run.chance(40)) change(run, mapping);
   use(run, mapping, run.chance(60));
   Run::settle_time(mapping.fd);
 }
 
 }  // namespace
 
-std::vector<Step> mapping_steps() { return {{"mmap", 3, map}, {"old-mapping", 3, use_again}}; }
+void unmap_all(Run& run) {
+  for (const Run::Mapping& mapping : std::exchange(run.mappings, {})) unmap(run, mapping);
+}
+
+std::vector<Step> mapping_steps() { return {{"mmap", 3, map}, {"old-mapping", 4, use_again}}; }
 
 }  // namespace headpond::differential

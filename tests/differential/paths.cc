@@ -66,10 +66,11 @@ bool Run::leaves_root(int directory, const std::string& path) const {
     if (name.empty() || name == ".") continue;
     std::string next = walked;
     next.append("/").append(name);
-    if (next.size() >= PATH_MAX) return true;  // Too long to tell.
+    if (next.size() >= PATH_MAX) return true;                                           // Too long to tell.
+    if (links > 0 && root.size() + next.size() + rest.size() >= PATH_MAX) return true;  // Or for the preload.
     struct stat status {};
     if (name == ".." && fstatat(directory, walked.c_str(), &status, 0) == 0 &&
-        status.st_ino == root_status_.st_ino) {
+        status.st_ino == board.root_inode) {
       return true;
     }
     char target[PATH_MAX];

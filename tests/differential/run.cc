@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstring>
+#include <numeric>
 
 namespace headpond::differential {
 namespace {
@@ -27,21 +28,80 @@ std::string describe(const struct stat& status) {
   return text + std::to_string(status.st_mtim.tv_sec) + "+" + std::to_string(status.st_mtim.tv_nsec);
 }
 
-Run::Run(std::string root_path, uint64_t seed, Features available, Transcript& transcript)
-    : root(std::move(root_path)), features(available), transcript_(transcript), state_(seed) {
+bool is_removed(int fd) {
+  struct stat status {};
+  return fstatat(fd, "", &status, AT_EMPTY_PATH) != 0 ? errno == ENOENT : status.st_nlink == 0;
+}
+
+uint64_t random_below(Board& board, uint64_t limit) {
+  uint64_t& state = board.random_state;
+  state = state * 6364136223846793005U + 1442695040888963407U;
+  const uint64_t mixed = (state ^ (state >> 32)) * 0xd6e8feb86659fd93U;
+  return (mixed ^ (mixed >> 32)) % limit;
+}
+
+const std::vector<Step>& all_steps() {
+  static const std::vector<Step> steps = [] {
+    std::vector<Step> all;
+    for (const auto& some : {descriptor_steps(), lock_steps(), data_steps(), name_steps(), attribute_steps(),
+                             mapping_steps(), kernel_steps(), process_steps()}) {
+      all.insert(all.end(), some.begin(), some.end());
+    }
+    return all;
+  }();
+  return steps;
+}
+
+Run::Run(Board& shared, size_t index)
+    : board(shared), worker(index), root(shared.root), features(shared.features) {}
+
+void Run::make_root() {
   Run& run = *this;
   umask(022);
+  struct stat status {};
   // The root must inherit nothing from its parent that the other run's would not.
   if (CALL(mkdir, root, Octal{0755}) != 0 || CALL(chown, root, geteuid(), getegid()) != 0 ||
-      CALL(chmod, root, Octal{0755}) != 0 || CALL(chdir, root) != 0 || stat(".", &root_status_) != 0) {
+      CALL(chmod, root, Octal{0755}) != 0 || CALL(chdir, root) != 0 || stat(".", &status) != 0) {
     _exit(1);
+  }
+  board.root_inode = status.st_ino;
+}
+
+void Run::take_stock() {
+  for (int fd = 0; fd < kBoardDescriptor; ++fd) {
+    if (origin(fd) == Origin::kClosed) continue;
+    if (call("fcntl", fcntl, fd, F_GETFD) < 0) {
+      closed(fd);
+    } else {
+      descriptors.push_back(fd);
+    }
   }
 }
 
-uint64_t Run::below(uint64_t limit) {
-  state_ = state_ * 6364136223846793005U + 1442695040888963407U;
-  const uint64_t mixed = (state_ ^ (state_ >> 32)) * 0xd6e8feb86659fd93U;
-  return (mixed ^ (mixed >> 32)) % limit;
+void Run::take_step() {
+  const unsigned total = std::accumulate(board.weights.begin(), board.weights.end(), 0U);
+  if (total == 0) return;
+  size_t index = 0;
+  for (uint64_t lot = below(total); lot >= board.weights[index]; ++index) lot -= board.weights[index];
+  take(all_steps()[index]);
+}
+
+void Run::take(const Step& step) {
+  if (features.mounted && std::exchange(removals_seen_, board.removals) != board.removals)
+    let_go_of_removed_files();
+  step.take(*this);
+}
+
+// The mount is not told of O_PATH descriptors and working directories, so they keep no file alive.
+void Run::let_go_of_removed_files() {
+  if (is_removed(AT_FDCWD)) go_home(*this);
+  for (const int fd : std::vector(descriptors)) {
+    struct stat status {};
+    if (!by_mount(fd) || !is_removed(fd)) continue;
+    if (!is_path_only(fd) && fstat(fd, &status) == 0 && S_ISREG(status.st_mode)) continue;
+    call("close", close, fd);
+    closed(fd);
+  }
 }
 
 // Sizes gather where a file system changes its ways: in the inode, at a block, and at a huge page.
@@ -62,8 +122,11 @@ off_t Run::offset() {
 
 Octal Run::mode() {
   if (chance(70)) return {one_of({0777U, 0755U, 0700U})};
-  return {
-      static_cast<unsigned>(chance(50) ? below(010000) : one_of({0644, 0555, 0333, 02775, 06755, 01777}))};
+  // An ordinary user's mount is not asked about "." and "..", so it cannot refuse them.
+  const unsigned searchable =
+      board.routes != Routes::kPreload && getuid() != 0 && !features.other_users ? S_IXUSR : 0;
+  return {searchable | static_cast<unsigned>(chance(50) ? below(010000)
+                                                        : one_of({0644, 0555, 0333, 02775, 06755, 01777}))};
 }
 
 std::string Run::bytes(size_t count) {
@@ -90,8 +153,10 @@ int Run::descriptor(Want want) {
   return fd;
 }
 
-void Run::opened(long fd) {
-  if (fd < 0 || std::ranges::count(descriptors, fd) != 0) return;
+void Run::opened(long fd, Origin served_by) {
+  if (fd < 0) return;
+  self().origins.at(fd) = served_by;
+  if (std::ranges::count(descriptors, fd) != 0) return;
   if (descriptors.size() == kMostDescriptors) {
     const int victim = descriptors[below(descriptors.size())];
     call("close", close, victim);
@@ -102,21 +167,27 @@ void Run::opened(long fd) {
 
 void Run::closed(int fd) {
   std::erase(descriptors, fd);
+  if (fd >= 0) self().origins.at(fd) = Origin::kClosed;
   last_closed_ = fd;
 }
 
 void Run::write_down(std::string_view text) {
-  if (text.size() > sizeof transcript_.text - transcript_.length) {
+  if (text.size() > sizeof board.transcript - board.length) {
     std::fputs("differential: the transcript is full: ask for fewer steps\n", stderr);
     _exit(1);
   }
-  std::memcpy(transcript_.text + transcript_.length, text.data(), text.size());
-  transcript_.length += text.size();
+  std::memcpy(board.transcript + board.length, text.data(), text.size());
+  board.length += text.size();
 }
 
 long Run::result(long value) {
   write_down(" = " + (value == -1 ? std::string(strerrorname_np(errno)) : std::to_string(value)));
   return value;
+}
+
+void Run::expect_refusal(const char* name, int error, long outcome) {
+  const bool as_documented = !board.in_buffer || !self().preloaded || (outcome == -1 && errno == error);
+  write_down("\n" + std::string(name) + (as_documented ? "() = refused" : "() = not refused as documented"));
 }
 
 // Quotes the text, with ROOT for the root's path and x{255} for a long run of one byte.

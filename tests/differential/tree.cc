@@ -77,16 +77,35 @@ void describe_and_remove(Run& run, const std::string& name, const std::string& p
   }
 }
 
+void show_to_kernel(const std::string& path) {
+  hook::raw_syscall(SYS_access, path.c_str(), F_OK);
+  DIR* directory = opendir(path.c_str());
+  if (directory == nullptr) return;
+  while (const dirent* entry = readdir(directory)) {
+    const std::string_view name = entry->d_name;
+    if (entry->d_type == DT_DIR && name != "." && name != "..") show_to_kernel(path + "/" + entry->d_name);
+  }
+  closedir(directory);
+}
+
 }  // namespace
 
-void describe_and_remove_tree(Run& run) {
-  run.write_down("\nfinal state:");
+void show_tree_to_kernel(Run& run) {
+  if (run.board.in_buffer && run.features.mounted && run.self().preloaded) show_to_kernel(run.root);
+}
+
+void describe_descriptors(Run& run) {
   for (const int fd : run.descriptors) {
+    if (run.by_mount(fd) && Run::is_path_only(fd)) continue;  // Its file may be gone.
     struct stat status {};
     if (CALL(fstat, fd, &status) != 0) continue;
     run.note(describe(status));
     if (S_ISREG(status.st_mode)) note_contents(run, fd, status.st_size);
   }
+}
+
+void describe_and_remove_tree(Run& run) {
+  run.write_down("\nfinal state:");
   FirstPaths first_paths;
   describe_and_remove(run, run.root, run.root, first_paths);
 }

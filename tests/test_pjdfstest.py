@@ -1,0 +1,53 @@
+"""pjdfstest, the POSIX file system suite, passes by each route wherever it passes on tmpfs.
+
+It is looked for, already built, in $PJDFSTEST_DIR or else in /usr/local/share/pjdfstest.
+"""
+
+import os
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import support
+
+SUITE = Path(os.environ.get("PJDFSTEST_DIR", "/usr/local/share/pjdfstest"))
+
+pytestmark = [
+    pytest.mark.soak,
+    pytest.mark.skipif(not (SUITE / "pjdfstest").exists(), reason=f"no pjdfstest in {SUITE}: set PJDFSTEST_DIR"),
+    pytest.mark.skipif(not shutil.which("prove"), reason="needs Perl's prove"),
+    pytest.mark.skipif(os.geteuid() != 0, reason="pjdfstest needs root"),
+]
+
+# Its scripts spend most of their time asleep, waiting for timestamps to differ.
+PROVE = ["prove", "--recurse", "--verbose", "--jobs=6", SUITE / "tests"]
+
+
+def passed_checks(report):
+    """{(script, number)}"""
+    passed, script = set(), None
+    for line in report.splitlines():
+        if heading := re.match(r".*/tests/(\S+\.t) \.", line):
+            script = heading[1]
+        elif check := re.fullmatch(r"ok (\d+)", line):
+            passed.add((script, int(check[1])))
+    return passed
+
+
+@pytest.fixture(scope="module")
+def passed_on_tmpfs():
+    with tempfile.TemporaryDirectory(prefix="headpond-reference-", dir="/dev/shm") as directory:
+        os.chmod(directory, 0o755)
+        passed = passed_checks(support.execute(*PROVE, cwd=directory, status=None, timeout=1800).stdout)
+    assert len(passed) > 5000
+    return passed
+
+
+@pytest.mark.parametrize("route", [[], ["env", "-u", "LD_PRELOAD"]], ids=["preload", "mount"])
+def test_pjdfstest_passes_wherever_tmpfs_does(needs_fuse, headpond, passed_on_tmpfs, route):
+    in_root = ["sh", "-c", 'cd "$HEADPOND_DIR" && exec "$@"', "-"]
+    report = headpond("run", "--size", "512M", "--", *route, *in_root, *PROVE, status=None, timeout=1800).stdout
+    assert not sorted(passed_on_tmpfs - passed_checks(report)), re.findall(r"^not ok.*", report, re.M)
