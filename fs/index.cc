@@ -186,7 +186,7 @@ Status LockedName::acquire(Session& session, const Handle& directory, std::strin
     session.obstacle() = &directory.shadow->drain;
     return kBusy;
   }
-  if (directory.inode->links.get() == 0 || !directory.alive()) return ENOENT;
+  if (unlocked_get(directory.inode->links) == 0 || !directory.alive()) return ENOENT;
   Offset unused;
   item_ = find_item(volume, *spot_.bucket, hash_, name, unused);
   exists_ = item_ != Bucket::kItems;

@@ -66,8 +66,8 @@ Status take_snapshot(Session& session, const Handle& directory, uint64_t positio
 Result<uint64_t> read_directory(Session& session, Node node, uint64_t position,
                                 Callback<bool(const DirectoryEntry&)> take) {
   const Handle directory(session.volume(), node);
-  const bool is_directory = directory.is_directory();
-  const bool removed = directory.inode->links.get() == 0;
+  const bool is_directory = S_ISDIR(unlocked_get(directory.inode->mode));  // Until alive() is asked.
+  const bool removed = unlocked_get(directory.inode->links) == 0;
   const Node parent = directory.shadow->parent.get();
   if (!directory.alive()) return Error{ENOENT};
   if (!is_directory) return Error{ENOTDIR};

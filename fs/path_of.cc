@@ -29,6 +29,7 @@ class Backwards {
 
 // Requires the inode's lock, which keeps the entries that name it as they are.
 bool names(const Volume& volume, Offset entry, const Handle& file) {
+  const UnlockedRead unlocked;  // Any other entry may be reused meanwhile, but not for this inode.
   const Class of = volume.block_class(raw(entry) / kBlockBytes).get();
   return is_entry(of) && raw(entry) % bytes_of(of) == 0 && volume.at<Entry>(entry).inode.get() == file.id();
 }

@@ -67,6 +67,14 @@ Status fill_holes(Session& session, const Handle& file, uint64_t first, uint64_t
 
 constexpr uint64_t kPastAnyFile = kMaxFileBytes + 1;
 
+// Requires nothing.
+Status may_resize(const Credentials& who, const Handle& file) {
+  const UnlockedRead unlocked;  // Until alive() is asked.
+  const mode_t mode = file.inode->mode.get();
+  const bool permitted = permits(who, *file.inode, W_OK);
+  return !file.alive() ? ENOENT : S_ISDIR(mode) ? EISDIR : !S_ISREG(mode) ? EINVAL : permitted ? 0 : EACCES;
+}
+
 }  // namespace
 
 // The size changes in one store. What lies past it is undefined, and is freed afterwards.
@@ -108,12 +116,7 @@ Status truncate(Session& session, Description description, int64_t size) {
 Status truncate(Session& session, const Credentials& who, Node node, int64_t size) {
   if (size < 0) return EINVAL;
   const Handle file(session.volume(), node);
-  const mode_t mode = file.inode->mode.get();
-  const Status refusal = S_ISDIR(mode)                      ? EISDIR
-                         : !S_ISREG(mode)                   ? EINVAL
-                         : !permits(who, *file.inode, W_OK) ? EACCES
-                                                            : 0;
-  if (!file.alive()) return ENOENT;
+  const Status refusal = may_resize(who, file);
   return refusal != 0 ? refusal : resize(session, file, size, who.privileged);
 }
 

@@ -19,4 +19,11 @@ struct [[maybe_unused]] UnlockedRead {
 #endif
 };
 
+// The same for one word.
+template <typename Word>
+auto unlocked_get(const Word& word) {
+  const UnlockedRead unlocked;
+  return word.get();
+}
+
 }  // namespace headpond::fs

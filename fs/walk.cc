@@ -32,7 +32,7 @@ Result<Found> step(Session& session, const Leaf& leaf) {
     if (directory.node == session.volume().root()) return Error{kLeftVolume};
     result = Handle(session.volume(), directory.shadow->parent.get());
   }
-  const auto type = static_cast<uint8_t>(IFTODT(result.inode->mode.get()));
+  const auto type = static_cast<uint8_t>(IFTODT(unlocked_get(result.inode->mode)));
   if (!result.alive() || !directory.alive()) return Error{ENOENT};
   return Found{result.node, Offset::kNone, type};
 }
@@ -43,6 +43,11 @@ Result<Found> step(Session& session, const Leaf& leaf) {
                          : !permits(who, *directory.inode, X_OK) ? EACCES
                                                                  : 0;
   return refusal == 0 || directory.alive() ? refusal : ENOENT;
+}
+
+bool open_in_any_group(const Credentials& who, const Inode& directory) {
+  const UnlockedRead unlocked;  // If it has gone, so has the way through it, which is checked when recalled.
+  return acts_as_owner(who, directory) || (directory.mode.get() & 0111) == 0111;
 }
 
 // The walk itself. Clears `plain` if the way is not one to remember.
@@ -62,8 +67,7 @@ Result<Found> step(Session& session, const Leaf& leaf) {
     const Inode& passed = *leaf.directory.inode;
     const Result<Found> found = step(session, leaf);
     if (!found) return found.error();
-    plain = plain && leaf.kind != Leaf::kDotDot && found->type == DT_DIR &&
-            (acts_as_owner(who, passed) || (passed.mode.get() & 0111) == 0111);
+    plain = plain && leaf.kind != Leaf::kDotDot && found->type == DT_DIR && open_in_any_group(who, passed);
     if (found->type == DT_LNK) [[unlikely]] {
       if (const Status error = follow_link(session, who, path, found->node)) return error;
     } else {
@@ -125,7 +129,7 @@ Status walk_to_leaf(Session& session, const Credentials& who, Path& path, Leaf& 
     const WalkMemory::Key key{
         path.start, {path.text.data(), way_length}, tree_version, who.privileged ? UINT64_MAX : who.uid};
     const Handle known(session.volume(), session.walks().recall(key));
-    if (known.node == Node::kNone || known.inode->links.get() == 0 || !known.alive()) {
+    if (known.node == Node::kNone || unlocked_get(known.inode->links) == 0 || !known.alive()) {
       if (known.node != Node::kNone) session.walks().forget();
       plain = (tree_version & Lock::kChanging) == 0;
       const Status error = walk_each(session, who, path, leaf, plain);

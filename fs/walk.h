@@ -17,7 +17,7 @@ struct Leaf {
 
 // What a name that is too long for any directory gives in this one.
 inline Status overlong_name(const Handle& directory) {
-  return directory.inode->links.get() == 0 ? ENOENT : ENAMETOOLONG;
+  return unlocked_get(directory.inode->links) == 0 || !directory.alive() ? ENOENT : ENAMETOOLONG;
 }
 
 // Leaves the path at its last component.
