@@ -6,8 +6,8 @@ target_link_libraries(bench_worker PUBLIC Threads::Threads)
 
 # These are ordinary POSIX programs: they must link nothing of Headpond's.
 add_executable(posix-bench
-  copy.cc data_rows.cc fxmark.cc main.cc mixes.cc name_rows.cc overhead_rows.cc scale.cc)
-target_link_libraries(posix-bench PRIVATE bench_worker)
+  copy.cc data_rows.cc fxmark.cc main.cc mixes.cc name_rows.cc overhead_rows.cc scale.cc small_files.cc)
+target_link_libraries(posix-bench PRIVATE bench_worker ${CMAKE_DL_LIBS})
 add_executable(survivors-bench survivors.cc)
 
 find_library(LEVELDB_LIBRARY leveldb)

@@ -16,6 +16,7 @@
 #include <span>
 #include <sstream>
 
+#include "bench/api.h"
 #include "bench/worker.h"
 
 namespace headpond::bench {
@@ -25,7 +26,8 @@ constexpr char kMainRows[] = "create,stat,open,rename,unlink,append-128,append-4
 constexpr char kOtherRows[] = "loop,outside-path,outside-fd,syscall,spawn";
 constexpr char kUsage[] = R"(usage: posix-bench [OPTION...] [DIRECTORY]
 Times file calls under DIRECTORY (default: $HEADPOND_DIR), and prints one JSON object for each row.
-  --workload W    calls (the default), or one of:%s
+  --workload W    calls (the default), or one of:
+                 %s
   --rows A,B      of the workload "calls". Default: %s
                   others: %s
   --files N       files in all (default: 100000)
@@ -37,6 +39,7 @@ Times file calls under DIRECTORY (default: $HEADPOND_DIR), and prints one JSON o
   --shared        all use one directory and one data file (default: one each)
   --in-order      visit files in the order of their creation (default: shuffled)
   --relative      use names relative to the working directory (default: absolute paths)
+  --no-path-cache switch Headpond's cache of whole paths off
   --outside DIR   where the outside rows put their file (default: /dev/shm)
 )";
 
@@ -57,6 +60,8 @@ constexpr Workload kWorkloads[] = {
     {"fxmark", run_fxmark, true, false},
     {"mail-server", run_mail_server, true, false},
     {"file-server", run_file_server, true, false},
+    {"small-files", run_small_files, false, false},
+    {"get-put", run_get_put, false, false},
     {"copy", run_copy, false, false},
     {"scale", run_scale, false, true},
     {"fill", run_fill, false, true},
@@ -102,14 +107,21 @@ std::string make_own_directory(const std::string& parent) {
 }
 
 Options parse_options(int argc, char** argv) {
-  const option known[] = {
-      {"rows", required_argument, nullptr, 'r'},     {"files", required_argument, nullptr, 'f'},
-      {"data-mib", required_argument, nullptr, 'd'}, {"processes", required_argument, nullptr, 'p'},
-      {"outside", required_argument, nullptr, 'o'},  {"shared", no_argument, nullptr, 's'},
-      {"in-order", no_argument, nullptr, 'i'},       {"relative", no_argument, nullptr, 'l'},
-      {"workload", required_argument, nullptr, 'w'}, {"operations", required_argument, nullptr, 'n'},
-      {"depth", required_argument, nullptr, 'e'},    {"directories", required_argument, nullptr, 'D'},
-      {"help", no_argument, nullptr, 'h'},           {}};
+  const option known[] = {{"rows", required_argument, nullptr, 'r'},
+                          {"files", required_argument, nullptr, 'f'},
+                          {"data-mib", required_argument, nullptr, 'd'},
+                          {"processes", required_argument, nullptr, 'p'},
+                          {"outside", required_argument, nullptr, 'o'},
+                          {"shared", no_argument, nullptr, 's'},
+                          {"in-order", no_argument, nullptr, 'i'},
+                          {"relative", no_argument, nullptr, 'l'},
+                          {"workload", required_argument, nullptr, 'w'},
+                          {"operations", required_argument, nullptr, 'n'},
+                          {"depth", required_argument, nullptr, 'e'},
+                          {"directories", required_argument, nullptr, 'D'},
+                          {"no-path-cache", no_argument, nullptr, 'c'},
+                          {"help", no_argument, nullptr, 'h'},
+                          {}};
   Options options;
   for (int key = 0; (key = getopt_long(argc, argv, "h", known, nullptr)) != -1;) {
     switch (key) {
@@ -127,6 +139,7 @@ Options parse_options(int argc, char** argv) {
       case 'n': options.operations = parse_count("--operations", optarg, 1'000'000'000); break;
       case 'e': options.depth = static_cast<int>(parse_count("--depth", optarg, 100)); break;
       case 'D': options.directories = parse_count("--directories", optarg, 1'000'000'000); break;
+      case 'c': options.path_cache = false; break;
       case 'h': print_usage();
       default: fail("see --help");
     }
@@ -174,6 +187,9 @@ void pin_to_own_cpu(int rank) {
 
 void work(const Worker& worker) {
   if (worker.options().processes > 1) pin_to_own_cpu(worker.rank());
+  if (!worker.options().path_cache && find_call<int(size_t)>("headpond_cache_paths")(0) != 0) {
+    fail_call("switch off", "the path cache");
+  }
   const std::string name = worker.directory();
   const char* directory = name.c_str();
   if (worker.is_owner() && mkdir(directory, 0755) != 0) fail_call("mkdir", directory);

@@ -28,8 +28,9 @@ class Settings:
     suites: list[str]
     rows: list[str]
     targets: list[str]
-    targets_were_named: bool
+    unrepeated_targets: list[str]
     processes: list[int]
+    calls_processes: list[int]
     layouts: list[str]
     repeats: int
     files: int
@@ -47,13 +48,13 @@ class Settings:
     def shrunk(self, amount: int, least: int = 1) -> int:
         return max(least, amount // self.shrink)
 
-    def teams(self) -> list[tuple[int, str]]:
+    def teams(self, counts: list[int]) -> list[tuple[int, str]]:
         """Each process count with each layout. One process has only one."""
-        several = [(count, layout) for count in self.processes for layout in self.layouts if count > 1]
-        return [(1, "private")] * (1 in self.processes) + several
+        several = [(count, layout) for count in counts for layout in self.layouts if count > 1]
+        return [(1, "private")] * (1 in counts) + several
 
     def largest_teams(self) -> list[tuple[int, str]]:
-        return [team for team in self.teams() if team[0] == max(self.processes)]
+        return self.teams([max(self.processes)])
 
     def among(self, *targets: str) -> list[str]:
         """Those of a suite's targets that were asked for."""
@@ -127,6 +128,8 @@ def collect(settings: Settings, *trials: Trial) -> Samples:
         for trial in trials:
             first = repeat % max(1, len(trial.targets))
             for target in trial.targets[first:] + trial.targets[:first]:
+                if repeat > 0 and target in settings.unrepeated_targets:
+                    continue
                 for row, ns in trial.run(target).items():
                     samples[Case(row, target, trial.processes, trial.layout)].append(ns)
     return dict(samples)

@@ -101,6 +101,16 @@ def by_title(titles: Mapping[str, str], processes: int = 1, layout: str = "priva
     return {title: Case(row, "", processes, layout) for row, title in titles.items()}
 
 
+def gain_table(samples: Samples, titles: Mapping[str, str], ways: Mapping[str, str]) -> str:
+    """Compares two ways of doing each row on a prefaulted buffer. Their samples are under "ROW-WAY"."""
+    lines = [["ns per operation", *ways.values(), "gain"]]
+    for row, title in titles.items():
+        before, after = (samples[Case(f"{row}-{way}", "prefault")] for way in ways)
+        gain = amount(median(before) / median(after), "ratio")
+        lines.append([title, with_spread(before), with_spread(after), gain])
+    return table(lines)
+
+
 def goal_table(verdicts: list[Verdict]) -> str:
     lines = [["", "measured", "goal", "met"]]
     for verdict in verdicts:
@@ -124,7 +134,8 @@ def machine() -> dict[str, str]:
 
 def preamble(settings: Settings) -> str:
     text = "{cpu}, {cores} cores, Linux {kernel}, {libc}.\n".format_map(machine())
-    text += f"Median of {settings.repeats}, ± half the range. In brackets: times faster than tmpfs."
+    text += f"Median of {settings.repeats}, ± half the range; a figure with no ± was taken once.\n"
+    text += "In brackets: times faster than tmpfs."
     if settings.shrink > 1:
         text += f"\nThe work is shrunk {settings.shrink} times, and the goals are not set for that."
     return text

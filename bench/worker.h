@@ -26,6 +26,7 @@ struct Options {
   bool shared = false;
   bool in_order = false;
   bool relative = false;
+  bool path_cache = true;
 };
 
 // Lies in memory that all workers share.
@@ -99,6 +100,8 @@ void run_overhead_rows(const Worker& worker);
 void run_fxmark(const Worker& worker);
 void run_mail_server(const Worker& worker);
 void run_file_server(const Worker& worker);
+void run_small_files(const Worker& worker);
+void run_get_put(const Worker& worker);
 void run_copy(const Worker& worker);
 void run_scale(const Worker& worker);
 void run_fill(const Worker& worker);

@@ -122,7 +122,7 @@ def test_driver_refuses_a_disk_that_is_tmpfs(tmpfs_dir):
     assert "name another directory with --disk" in drive("--disk", tmpfs_dir, status=1).stderr
 
 
-@pytest.mark.parametrize("workload", ["copy", "fxmark", "mail-server", "file-server"])
+@pytest.mark.parametrize("workload", ["copy", "fxmark", "mail-server", "file-server", "small-files"])
 def test_one_wrong_bit_fails_a_workload(workload, compile_program, tmpfs_dir):
     library = compile_program(FLIPS_A_BYTE_OF_EVERY_READ, "-shared", "-fPIC")
     command = [support.built("bin/posix-bench"), "--workload", workload, "--files", 40, "--operations", 10]

@@ -37,13 +37,11 @@ def workloads(settings: Settings) -> Iterator[tuple[list[str], int, str, list[st
     def among(*targets: str) -> list[str]:
         return [target for target in settings.targets if target in targets]
 
-    teams = settings.teams()
+    teams = settings.teams(settings.calls_processes)
     for team in teams:
         for group in GROUPS:
             if rows := [row for row in group if row in settings.rows]:
-                # Several processes run on few targets unless more were named, to keep the run short.
-                on_all = team[0] == 1 or settings.targets_were_named
-                targets = [*BUFFERS, "tmpfs", "disk"] if on_all else ["prefault", "tmpfs"]
+                targets = [*BUFFERS, "tmpfs", "disk"]
                 # UnifyFS does not survive a fork, and its other rows would wait milliseconds for each call.
                 targets += ["unifyfs"] * (team[0] == 1 and "read-4k" in group)
                 yield rows, *team, among(*targets)

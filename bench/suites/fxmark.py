@@ -33,7 +33,7 @@ def trial(settings: Settings, processes: int, layout: str, target: str) -> dict[
 
 def run(settings: Settings) -> Outcome:
     targets = settings.among("prefault", "pmem", "tmpfs", "disk")
-    teams = settings.teams()
+    teams = settings.teams(settings.processes)
     samples = collect(settings, *(Trial(partial(trial, settings, *team), targets, *team) for team in teams))
     lines = {
         f"{title}: {processes}" + f", {layout}" * (processes > 1): Case(row, "", processes, layout)

@@ -10,11 +10,12 @@ from targets import USUAL, place
 MIXES = {"mail-server": (1000, 20_000, 64), "file-server": (10_000, 10_000, 192)}
 # These would take minutes with all the rounds.
 FEWER_ROUNDS = {"fuse": 20, "disk": 20}
+MOST_FILES = {"fuse": 2000, "disk": 2000}
 
 
 def trial(settings: Settings, mix: str, target: str) -> dict[str, float]:
     files, rounds, file_kib = MIXES[mix]
-    files = settings.shrunk(files, 20)
+    files = settings.shrunk(min(files, MOST_FILES.get(target, files)), 20)
     options = ["--files", files, "--operations", settings.shrunk(rounds // FEWER_ROUNDS.get(target, 1), 10)]
     with place(settings, target, 64 + files * file_kib // 1024) as here:
         return here.rows("posix-bench", "--workload", mix, *options)
