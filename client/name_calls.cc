@@ -56,8 +56,10 @@ template <typename Act>
     // One that seems outside may yet lead in through a link. With FUSE the kernel can judge that.
     if (second != 0 || from.inside() || to.inside()) {
       Location& outer = from.inside() ? to : from;
+      // Asked first, since the search spells out links, and one in /proc may name a deleted file.
+      const long outside = outer.check_outside(needs_first && &outer == &from);
       if (!settings.mounted && outer.find_way_in()) continue;
-      if (const long status = outer.check_outside(needs_first && &outer == &from)) return status;
+      if (outside != 0) return outside;
       if (second != 0 || !settings.mounted) return second != 0 ? second : -EXDEV;
     }
     hook::Call call = request.call;

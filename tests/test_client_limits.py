@@ -149,3 +149,12 @@ def test_calls_fail_once_the_buffer_has_stopped_but_close_works(headpond, fuse_o
     headpond("start", "brief", "--size", "64M", *fuse_options)
     result = headpond("exec", "brief", "--", sys.executable, "-c", textwrap.dedent(program), headpond.path)
     assert result.stdout == "EIO\n"
+
+
+def test_linking_a_nameless_outside_file_into_the_buffer_crosses_devices(in_buffer, tmpfs_dir):
+    script = """
+import os, sys
+outside = os.open(sys.argv[1], os.O_TMPFILE | os.O_WRONLY)
+os.link(f"/proc/self/fd/{outside}", "f", dst_dir_fd=os.open(os.environ["HEADPOND_DIR"], os.O_RDONLY))
+"""
+    assert "cross-device" in in_buffer(sys.executable, "-c", script, tmpfs_dir, status=1).stderr

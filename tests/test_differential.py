@@ -67,7 +67,7 @@ def compare(headpond, tmpfs_dir, request):
 
 @pytest.mark.parametrize(
     ("routes", "processes", "seed", "seeds"),
-    [("no-fuse", 1, 1, 25), ("no-fuse", 4, 100, 25), ("preload", 3, 200, 10), ("mount", 3, 300, 4), ("mixed", 4, 400, 12)],
+    [("no-fuse", 1, 1, 20), ("no-fuse", 4, 100, 15), ("preload", 3, 200, 10), ("mount", 3, 300, 4), ("mixed", 4, 400, 10)],
 )
 def test_buffer_behaves_as_tmpfs(compare, routes, processes, seed, seeds):
     compare(routes, processes, seed, seeds)

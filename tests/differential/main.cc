@@ -140,8 +140,6 @@ Board& set_up_board(const Options& options) {
   board->routes = options.routes;
   board->most_residents = options.processes;
   board->patience_seconds = 60 + options.steps / 20;
-  const char* preload = std::getenv("LD_PRELOAD");
-  std::snprintf(board->preload, sizeof board->preload, "%s", preload != nullptr ? preload : "");
   return *board;
 }
 
@@ -155,6 +153,8 @@ Outcome run_once(const Options& options, int side, uint64_t seed, Board& board) 
   const char* buffer = std::getenv("HEADPOND_DIR");
   std::snprintf(board.root, sizeof board.root, "%s/%zu", parent.c_str(), seed);
   board.in_buffer = buffer != nullptr && parent.starts_with(std::string(buffer) + "/");
+  const char* preload = side == 0 ? nullptr : std::getenv("LD_PRELOAD");  // The reference is Linux alone.
+  std::snprintf(board.preload, sizeof board.preload, "%s", preload != nullptr ? preload : "");
   board.root_inode = 0;
   board.length = 0;
   board.random_state = seed;
