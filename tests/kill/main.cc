@@ -1,7 +1,8 @@
 // usage: kill-writers SEED KILLS [DIRECTORY]      (default: $HEADPOND_DIR; it must be empty)
 //
 // Kills one writer after another at a random moment. After each kill the others must go on, and the dead
-// one's last rename must be whole or absent. The tree that they leave stays, for checking.
+// one's last rename must be whole or absent. Now and then a writer is only stopped for a while, and must go
+// on unharmed. The tree that they leave stays, for checking.
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -45,6 +46,7 @@ class Team {
   void replace_one() {
     usleep(random_() % 2000);
     const int victim = 1 + static_cast<int>(random_() % (kWriters - 1));
+    if (random_() % 50 == 0) pause_one();
     end(victim);
     for (int i = 0; i < kWriters; ++i) {
       if (i != victim) await_progress(i);
@@ -72,6 +74,14 @@ class Team {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != parent) _exit(1);
     write_until_killed(slots_[i], seed);
+  }
+
+  // For longer than anyone waits after a death. If it were robbed of a lock, two writers would hold it.
+  void pause_one() {
+    const pid_t pid = pids_[random_() % kWriters];
+    if (kill(pid, SIGSTOP) != 0) fail("stop");
+    usleep(150'000);
+    if (kill(pid, SIGCONT) != 0) fail("continue");
   }
 
   void end(int i) {
