@@ -67,7 +67,13 @@ def compare(headpond, tmpfs_dir, request):
 
 @pytest.mark.parametrize(
     ("routes", "processes", "seed", "seeds"),
-    [("no-fuse", 1, 1, 20), ("no-fuse", 4, 100, 15), ("preload", 3, 200, 10), ("mount", 3, 300, 4), ("mixed", 4, 400, 10)],
+    [
+        ("no-fuse", 1, 1, 20),
+        ("no-fuse", 4, 100, 15),
+        ("preload", 3, 200, 10),
+        ("mount", 3, 300, 4),
+        ("mixed", 4, 400, 10),
+    ],
 )
 def test_buffer_behaves_as_tmpfs(compare, routes, processes, seed, seeds):
     compare(routes, processes, seed, seeds)
@@ -89,14 +95,18 @@ def test_preload_refuses_an_ordinary_user_what_tmpfs_refuses(unprivileged, tmpfs
 
 def test_mount_refuses_an_ordinary_user_what_tmpfs_refuses(needs_fuse, unprivileged, tmpfs_dir):
     options = ["--routes=mount", "--processes", 2, "--seed", 3000, "--seeds", 5, unprivileged.own(tmpfs_dir)]
-    output = run_as_nobody_with_fuse(unprivileged, "--size", "512M", "--", unprivileged.copy(PROGRAM), *options)
+    output = run_as_nobody_with_fuse(
+        unprivileged, "--size", "512M", "--", unprivileged.copy(PROGRAM), *options
+    )
     assert output.stdout == "5 of 5 seeds agree\n"
 
 
 def call_numbers():
     """{"SYS_read": 0, ...}"""
     macros = support.execute("cc", "-E", "-dM", support.ROOT / "tests/differential/numbers.h").stdout
-    return {f"SYS_{name}": int(number) for name, number in re.findall(r"(?:__NR|SYS)_(\w+) (\d+)$", macros, re.M)}
+    return {
+        f"SYS_{name}": int(number) for name, number in re.findall(r"(?:__NR|SYS)_(\w+) (\d+)$", macros, re.M)
+    }
 
 
 def served_calls(numbers):
@@ -128,10 +138,10 @@ def test_every_call_that_the_preload_serves_is_compared(transcript):
 
 def test_every_call_sometimes_succeeds_and_the_common_errors_occur(transcript):
     # epoll takes no regular file, and a machine may forbid the others.
-    optional = "epoll_ctl fanotify_init io_uring_setup landlock_create_ruleset memfd_secret mq_open open_by_handle_at"
-    optional += " perf_event_open pkey_mprotect userfaultfd"
+    optional = {"epoll_ctl", "fanotify_init", "io_uring_setup", "landlock_create_ruleset", "memfd_secret"}
+    optional |= {"mq_open", "open_by_handle_at", "perf_event_open", "pkey_mprotect", "userfaultfd"}
     succeeded = {call for call, result in transcript if result.isdigit() or result == "refused"}
-    assert {call.removeprefix("SYS_") for call, _ in transcript if call not in succeeded} <= set(optional.split())
+    assert {call.removeprefix("SYS_") for call, _ in transcript if call not in succeeded} <= optional
     errors = {result for _, result in transcript}
     assert {"EAGAIN", "EBADF", "EEXIST", "EISDIR", "ELOOP", "ENAMETOOLONG", "ENOTDIR", "ENOTEMPTY"} <= errors
 
@@ -143,7 +153,8 @@ def test_a_difference_is_reported_with_its_seed_and_calls(fault, compile_program
 
     def differences(*options):
         # A new program would not know that it is on the faulty side.
-        command = [support.built(PROGRAM), "--skip=exec", "--skip=child", *options, tmpfs_dir, tmpfs_dir / "faulty"]
+        options = ["--skip=exec", "--skip=child", *options]
+        command = [support.built(PROGRAM), *options, tmpfs_dir, tmpfs_dir / "faulty"]
         return support.execute(*command, env={"LD_PRELOAD": library}, status=1).stdout
 
     report = re.search(

@@ -268,7 +268,8 @@ RELOCKER = r"""
 #include <sys/syscall.h>
 #include <unistd.h>
 #include "client/hook/raw_syscall.h"
-int open_in_kernel() { return headpond::hook::raw_syscall(SYS_openat, AT_FDCWD, "f", O_RDWR | O_CREAT, 0600); }
+using headpond::hook::raw_syscall;
+int open_in_kernel() { return raw_syscall(SYS_openat, AT_FDCWD, "f", O_RDWR | O_CREAT, 0600); }
 int main() {
   const int asking[] = {open_in_kernel(), open("f", O_RDWR)};
   for (int round = 0; round < 300; ++round) {
@@ -334,7 +335,8 @@ print(count)
 
 def test_daemon_that_is_killed_under_load_loses_no_file_lock_or_space(buffer, headpond):
     def newest(name):
-        return max(int(path.read_bytes()[:10]) for path in (buffer.path / name).glob("[0-9]*"))
+        finished = (buffer.path / name).glob("[0-9]*")
+        return max((int(path.read_bytes()[:10]) for path in finished), default=-1)
 
     def churner(name):
         route = [] if name.startswith("direct") else ["env", "-u", "LD_PRELOAD"]
@@ -347,7 +349,7 @@ def test_daemon_that_is_killed_under_load_loses_no_file_lock_or_space(buffer, he
         for _ in range(6):
             buffer.kill_daemon()
             for name in churners:
-                before = support.wait_until(lambda name=name: (buffer.path / name / "0").exists()) and newest(name)
+                before = newest(name)
                 assert support.wait_until(lambda name=name, before=before: newest(name) > before), name
         counts = {name: int(process.communicate("", 10)[0]) for name, process in churners.items()}
     for name, count in counts.items():

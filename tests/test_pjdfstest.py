@@ -17,7 +17,9 @@ SUITE = Path(os.environ.get("PJDFSTEST_DIR", "/usr/local/share/pjdfstest"))
 
 pytestmark = [
     pytest.mark.soak,
-    pytest.mark.skipif(not (SUITE / "pjdfstest").exists(), reason=f"no pjdfstest in {SUITE}: set PJDFSTEST_DIR"),
+    pytest.mark.skipif(
+        not (SUITE / "pjdfstest").exists(), reason=f"no pjdfstest in {SUITE}: set PJDFSTEST_DIR"
+    ),
     pytest.mark.skipif(not shutil.which("prove"), reason="needs Perl's prove"),
     pytest.mark.skipif(os.geteuid() != 0, reason="pjdfstest needs root"),
 ]
@@ -49,5 +51,7 @@ def passed_on_tmpfs():
 @pytest.mark.parametrize("route", [[], ["env", "-u", "LD_PRELOAD"]], ids=["preload", "mount"])
 def test_pjdfstest_passes_wherever_tmpfs_does(needs_fuse, headpond, passed_on_tmpfs, route):
     in_root = ["sh", "-c", 'cd "$HEADPOND_DIR" && exec "$@"', "-"]
-    report = headpond("run", "--size", "512M", "--", *route, *in_root, *PROVE, status=None, timeout=1800).stdout
+    report = headpond(
+        "run", "--size", "512M", "--", *route, *in_root, *PROVE, status=None, timeout=1800
+    ).stdout
     assert not sorted(passed_on_tmpfs - passed_checks(report)), re.findall(r"^not ok.*", report, re.M)
