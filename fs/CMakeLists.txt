@@ -24,13 +24,17 @@ endif()
 
 # Optimizing code that is full of a sanitizer's checks takes longer than its quick tests do.
 set(for_tests -O1 -g1)
-if(HEADPOND_SANITIZE STREQUAL "address,undefined")
+if(HEADPOND_SANITIZE MATCHES "address")
   set(for_tests -O0 -g1)
 endif()
 
 # The same code with a hook before every shared load and store. The linter sees it once, above.
 add_library(headpond_fs_hooked STATIC ${volume_sources} ${keeper_sources})
 set_target_properties(headpond_fs_hooked PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+if(HEADPOND_SANITIZE)
+  # Most of the time for these small files goes on their headers.
+  set_target_properties(headpond_fs_hooked PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 24)
+endif()
 target_compile_definitions(headpond_fs_hooked PUBLIC HEADPOND_STORE_HOOK)
 target_compile_options(headpond_fs_hooked PRIVATE ${for_tests})
 target_include_directories(headpond_fs_hooked SYSTEM PRIVATE ${XXHASH_INCLUDE_DIRS})
