@@ -14,6 +14,7 @@
 
 #include "client/calls.h"
 #include "client/gate.h"
+#include "client/growth.h"
 #include "client/open_file.h"
 #include "client/rules.h"
 #include "client/settings.h"
@@ -244,6 +245,7 @@ long destroy_async(const Request& request) {
 long set_up_ring(const Request& /*request*/) {
   if (!settings.mounted) return kPassOn;
   process.uses_ring.store(true, std::memory_order_relaxed);
+  decide_on_watching_growth();
   DescriptorTable& table = descriptors();
   if (!table.has_open() || connect() != 0) return kPassOn;
   const Locked locked(table.mutex());

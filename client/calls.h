@@ -42,6 +42,9 @@ Handler clone, execute, exit;
 // async_calls.cc
 Handler submit_async, collect_async, destroy_async, set_up_ring;
 
+// growth.cc
+Handler set_limit;
+
 // socket_calls.cc
 Handler send_message, receive_message, bind;
 

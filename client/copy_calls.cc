@@ -4,6 +4,7 @@
 
 #include "client/calls.h"
 #include "client/gate.h"
+#include "client/growth.h"
 #include "client/location.h"
 #include "fs/attributes.h"
 #include "fs/description.h"
@@ -98,8 +99,10 @@ class End {
   long write(char* bytes, size_t length) {
     const iovec buffer{bytes, length};
     const int64_t offset = user_offset_ != nullptr ? offset_ : fs::kSharedOffset;
-    const long result = ours() ? as_result(fs::write(self.session, description_, {&buffer, 1}, offset))
-                               : in_kernel(user_offset_ != nullptr ? SYS_pwrite64 : SYS_write, bytes, length);
+    const long result = !ours() ? in_kernel(user_offset_ != nullptr ? SYS_pwrite64 : SYS_write, bytes, length)
+                        : watches_growth()
+                            ? write_watched(description_, {&buffer, 1}, offset, false)
+                            : as_result(fs::write(self.session, description_, {&buffer, 1}, offset));
     if (result > 0) offset_ += result;
     return result;
   }

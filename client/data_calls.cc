@@ -3,9 +3,9 @@
 #include <sys/uio.h>
 
 #include "client/calls.h"
+#include "client/growth.h"
 #include "client/location.h"
 #include "client/mappings.h"
-#include "fs/attributes.h"
 #include "fs/description.h"
 #include "fs/file.h"
 
@@ -20,23 +20,6 @@ constexpr int kVectorFlags = RWF_HIPRI | RWF_DSYNC | RWF_SYNC | RWF_NOWAIT | RWF
 
 enum class Direction : bool { kRead, kWrite };
 
-// The kernel ends an io_uring read at the size that it last heard of. A lookup tells it the new one.
-[[gnu::noinline]] void show_size_to_kernel(fs::Node node) {
-  PathText path;
-  if (add_mount_path(path, node, false) == 0) raw_syscall(SYS_access, path.c_str(), F_OK);
-}
-
-[[gnu::cold]] long write_beside_ring(fs::Description description, std::span<const iovec> buffers,
-                                     int64_t offset, bool append) {
-  const fs::Node node = fs::node_of(self.session, description);
-  struct stat before {};
-  struct stat after {};
-  fs::stat(self.session, node, before);
-  const long result = as_result(fs::write(self.session, description, buffers, offset, append));
-  if (fs::stat(self.session, node, after) == 0 && after.st_size > before.st_size) show_size_to_kernel(node);
-  return result;
-}
-
 template <Direction kDirection>
 [[gnu::always_inline]] inline long move(fs::Description description, std::span<const iovec> buffers,
                                         int64_t offset, bool append = false) {
@@ -45,8 +28,8 @@ template <Direction kDirection>
   if constexpr (kDirection == Direction::kRead) {
     return as_result(fs::read(self.session, description, buffers, offset));
   } else {
-    if (process.uses_ring.load(std::memory_order_relaxed)) [[unlikely]]
-      return write_beside_ring(description, buffers, offset, append);
+    if (watches_growth()) [[unlikely]]
+      return write_watched(description, buffers, offset, append);
     return as_result(fs::write(self.session, description, buffers, offset, append));
   }
 }
@@ -108,8 +91,12 @@ long move_vector(const Request& request) {
   });
 }
 
-long after_growth(fs::Node node, fs::Status status) {
-  if (status == 0 && process.uses_ring.load(std::memory_order_relaxed)) show_size_to_kernel(node);
+// Runs `change`, which may make a file `size` bytes long.
+template <typename Change>
+long resize(fs::Node node, int64_t size, const Change& change) {
+  fs::Status status = check_growth(node, size);
+  if (status == 0) status = change();
+  if (status == 0) report_growth(node);
   if (status == 0 && mappings.has_unfilled()) fill_after_growth();
   return as_result(status);
 }
@@ -153,7 +140,7 @@ long truncate(const Request& request) {
   const auto size = request.argument<int64_t>(1);
   if (size < 0) return -EINVAL;
   return with_node(request, [&](fs::Node node) {
-    return after_growth(node, fs::truncate(self.session, self.credentials, node, size));
+    return resize(node, size, [&] { return fs::truncate(self.session, self.credentials, node, size); });
   });
 }
 
@@ -161,16 +148,20 @@ long truncate_open_file(const Request& request) {
   const auto size = request.argument<int64_t>(1);
   if (size < 0) return -EINVAL;
   return with_description(request.argument<int>(0), [&](fs::Description description) {
-    return after_growth(fs::node_of(self.session, description),
-                        fs::truncate(self.session, description, size));
+    return resize(fs::node_of(self.session, description), is_writable(description) ? size : 0,
+                  [&] { return fs::truncate(self.session, description, size); });
   });
 }
 
 long allocate(const Request& request) {
+  const int mode = request.argument<int>(1);
+  const auto offset = request.argument<int64_t>(2), length = request.argument<int64_t>(3);
+  const bool grows =
+      (mode & FALLOC_FL_PUNCH_HOLE) == 0 && offset >= 0 && length > 0 && length <= INT64_MAX - offset;
   return with_description(request.argument<int>(0), [&](fs::Description description) {
-    return after_growth(fs::node_of(self.session, description),
-                        fs::allocate(self.session, description, request.argument<int>(1),
-                                     request.argument<int64_t>(2), request.argument<int64_t>(3)));
+    return resize(fs::node_of(self.session, description),
+                  grows && is_writable(description) ? offset + length : 0,
+                  [&] { return fs::allocate(self.session, description, mode, offset, length); });
   });
 }
 

@@ -7,6 +7,7 @@
 #include "client/connection.h"
 #include "client/exec.h"
 #include "client/gate.h"
+#include "client/growth.h"
 #include "client/rules.h"
 #include "client/settings.h"
 #include "client/signals.h"
@@ -56,6 +57,7 @@ long take_over(const Request& /*request*/) {
   raw_syscall(SYS_umask, mask);
   process.context.umask.store(mask, std::memory_order_relaxed);
   process.uses_ring.store(settings.mounted && has_liburing(), std::memory_order_relaxed);
+  decide_on_watching_growth();
   fork_mark.intact = true;
 
   const Text<fs::kMaxPathBytes> plan_cache(directory_part(settings.state_path));

@@ -146,6 +146,8 @@ constexpr void add_process_calls(Table& table) {
 constexpr void add_kernel_calls(Table& table) {
   add(table, {SYS_poll, SYS_ppoll}, {.handler = calls::poll, .traits = Rule::kSeesSpares});
   add(table, {SYS_select, SYS_pselect6}, {.handler = calls::select, .traits = Rule::kSeesSpares});
+  add(table, {SYS_setrlimit, SYS_prlimit64},
+      {.handler = calls::set_limit, .traits = Rule::kAlways | Rule::kMakesDescriptor});
   table[SYS_bind] = {.handler = calls::bind, .traits = Rule::kAlways};
   table[SYS_epoll_ctl] = {calls::watch, fd(2)};
   table[SYS_io_submit] = {.handler = calls::submit_async, .traits = Rule::kSeesSpares};
@@ -161,8 +163,7 @@ constexpr void add_kernel_calls(Table& table) {
        SYS_pipe,           SYS_pipe2,           SYS_eventfd,    SYS_eventfd2,      SYS_epoll_create,
        SYS_epoll_create1,  SYS_signalfd,        SYS_signalfd4,  SYS_inotify_init,  SYS_inotify_init1,
        SYS_timerfd_create, SYS_memfd_create,    SYS_mq_open,    SYS_fanotify_init, SYS_open_by_handle_at,
-       SYS_userfaultfd,    SYS_perf_event_open, SYS_pidfd_open, SYS_setrlimit,     SYS_prlimit64,
-       kLandlockRuleset,   kSecretMemory},
+       SYS_userfaultfd,    SYS_perf_event_open, SYS_pidfd_open, kLandlockRuleset,  kSecretMemory},
       {.handler = calls::pass_on, .traits = Rule::kMakesDescriptor});
 }
 

@@ -34,6 +34,7 @@ struct Process {
   pid_t pid = 0;  // Set with the holder.
   std::atomic<bool> attached{false};
   std::atomic<bool> has_record_locks{false};  // It may have.
+  std::atomic<bool> watches_growth{false};    // See growth.h.
   std::atomic<bool> uses_ring{false};         // It may use io_uring, so each file that it opens gets a twin.
 };
 

@@ -6,6 +6,7 @@
 #include <sys/auxv.h>
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/time.h>
 #include <sys/uio.h>
 
@@ -171,4 +172,27 @@ SCENARIO(threads_with_the_smallest_stack_can_use_files_and_leave_no_memory) {
     if (round == 0) pages = mapped_pages();
   }
   CHECK(mapped_pages() < pages + 50);
+}
+
+static void count_signal(int signal) { count += signal == SIGXFSZ; }
+
+SCENARIO(then_write_past_the_limit) { say(open(path("file"), O_WRONLY | O_APPEND), "!"); }
+
+SCENARIO(the_limit_on_file_size_cuts_writes_short_and_then_signals) {
+  const int file = create("file", "01"), source = create("source", "more");
+  handle(SIGXFSZ, count_signal, 0);
+  CHECK(setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}) == 0);
+  CHECK(setrlimit(RLIMIT_FSIZE, &(struct rlimit){8, RLIM_INFINITY}) == 0);
+  CHECK(writev(file, (struct iovec[]){{"234", 3}, {"56789", 5}}, 2) == 6 && count == 0);
+  CHECK(write(file, "", 0) == 0 && pwrite(file, "xyz", 3, 7) == 1 && contains(path("file"), "0123456x"));
+  FAILS(write(file, "!", 1), EFBIG);
+  FAILS(ftruncate(file, 9), EFBIG);
+  FAILS(fallocate(file, 0, 4, 5), EFBIG);
+  FAILS(copy_file_range(source, &(off_t){0}, file, NULL, 4, 0), EFBIG);
+  CHECK(count == 4);
+  const pid_t child = fork();
+  if (child == 0) become("then_write_past_the_limit");
+  CHECK(WTERMSIG(status_of(child)) == SIGXFSZ);
+  CHECK(setrlimit(RLIMIT_FSIZE, &(struct rlimit){RLIM_INFINITY, RLIM_INFINITY}) == 0);
+  say(file, "free");
 }
