@@ -3,7 +3,7 @@ add_subdirectory(hook)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64" AND CMAKE_SIZEOF_VOID_P EQUAL 8 AND HEADPOND_HAS_GLIBC)
   add_library(headpond_preload SHARED
     async_calls.cc attribute_calls.cc connection.cc copy_calls.cc data_calls.cc descriptor_calls.cc descriptor_table.cc
-    dispatch.cc exec.cc fork.cc gate.cc kernel_calls.cc location.cc lock_calls.cc mapping_calls.cc mappings.cc
+    direct.cc dispatch.cc exec.cc fork.cc gate.cc kernel_calls.cc location.cc lock_calls.cc mapping_calls.cc mappings.cc
     name_calls.cc open_file.cc preload.cc process_link.cc rules.cc settings.cc signals.cc stand_in.cc
     growth.cc program.cc socket_calls.cc working_directory.cc xattr_calls.cc)
   target_link_libraries(headpond_preload PRIVATE headpond_fs headpond_hook)
@@ -17,7 +17,7 @@ else()
   add_library(headpond_preload SHARED unsupported.cc)
 endif()
 
-target_sources(headpond_preload PRIVATE staging_api.cc)
+target_sources(headpond_preload PRIVATE file_api.cc staging_api.cc)
 configure_file(headpond.h ${PROJECT_BINARY_DIR}/include/headpond.h COPYONLY)
 install(FILES headpond.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 

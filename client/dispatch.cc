@@ -66,4 +66,10 @@ hook::Verdict dispatch(hook::Call& call) {
   return call.result == kPassOn ? hook::Verdict::kPass : hook::Verdict::kDone;
 }
 
+long dispatch_directly(const hook::Call& call, const Rule& rule) {
+  if (!process.hooked) return kPassOn;
+  if (self.vfork_parent != 0) follow_vfork();
+  return self.frame == nullptr && needs_handler(call, rule, context()) ? serve(call, rule) : kPassOn;
+}
+
 }  // namespace headpond::client

@@ -69,6 +69,7 @@ long take_over(const Request& /*request*/) {
     static constexpr Rule kTakeOver{take_over};
     start_signals(!is_first);
     serve({}, kTakeOver);
+    process.hooked = true;
   }
   errno = saved_errno;
 }

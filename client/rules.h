@@ -18,4 +18,7 @@ std::span<const uint16_t> hooked_calls();
 // The hook's dispatcher.
 hook::Verdict dispatch(hook::Call& call);
 
+// The same way in, for a call of headpond.h. kPassOn if it is not ours, or there is no hook.
+long dispatch_directly(const hook::Call& call, const Rule& rule);
+
 }  // namespace headpond::client

@@ -32,6 +32,7 @@ struct Process {
   Mutex mutex;  // Guards attaching, the making of the holder, and signal actions.
   fs::Holder holder = fs::Holder::kNone;
   pid_t pid = 0;  // Set with the holder.
+  bool hooked = false;
   std::atomic<bool> attached{false};
   std::atomic<bool> has_record_locks{false};  // It may have.
   std::atomic<bool> watches_growth{false};    // See growth.h.

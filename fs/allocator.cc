@@ -28,14 +28,12 @@ uint32_t segment_of(const Volume& volume, Allocation piece) {
   return volume.chunk(raw(offset_of(piece)) / kChunkBytes).segment;
 }
 
-}  // namespace
-
-Allocation allocate_storage(Session& session, Class of) {
+// Tries `count` segments in a ring, from `home` on. A busy one is skipped, and waited for only when all the
+// others are full.
+[[gnu::always_inline]] inline Allocation take_among(Session& session, Class of, uint32_t first,
+                                                    uint32_t count, uint32_t& home) {
   Volume& volume = session.volume();
-  const uint32_t count = volume.layout().segment_count;
-  const uint32_t first = in_heap(of) ? count : 0;
-  uint32_t& home = session.home_segment(in_heap(of));
-  // A busy segment is skipped. Only when all the others are full is it waited for.
+  if (in_heap(of)) first += volume.layout().segment_count;
   bool skipped = false;
   for (uint32_t step = 0; step < (skipped ? 2 * count : count); ++step) {
     const uint32_t index = first + home;
@@ -49,6 +47,26 @@ Allocation allocate_storage(Session& session, Class of) {
     home = home + 1 == count ? 0 : home + 1;
   }
   return Allocation::kNone;
+}
+
+[[gnu::noinline]] Allocation take_on_own_node(Session& session, Class of) {
+  const StateLayout& layout = session.volume().layout();
+  const uint32_t node = session.volume().current_node();
+  const uint32_t first = layout.first_segment_of(node);
+  const uint32_t count = layout.first_segment_of(node + 1) - first;
+  uint32_t& home = session.home_segment(in_heap(of));
+  home %= count;
+  return take_among(session, of, first, count, home);
+}
+
+}  // namespace
+
+Allocation allocate_storage(Session& session, Class of) {
+  const StateLayout& layout = session.volume().layout();
+  if (layout.node_count > 1) {
+    if (const Allocation piece = take_on_own_node(session, of); piece != Allocation::kNone) return piece;
+  }
+  return take_among(session, of, 0, layout.segment_count, session.home_segment(in_heap(of)));
 }
 
 void free_storage(Session& session, AllocationList& list) {

@@ -75,8 +75,11 @@ bool back_chunk(Volume& volume, uint32_t chunk) {
 bool back_shadows(Volume& volume, uint32_t chunk) {
   if ((volume.backing(chunk).get() & kShadowsBacked) != 0) return true;
   const Offset first = volume.offset_of(&volume.shadow(inode_at(Offset{chunk * kChunkBytes})));
-  if (!back_huge_page(volume, Offset{round_down(raw(first), kChunkBytes)}) &&
-      !back_range(volume, first, kChunkBytes / sizeof(Inode) * sizeof(Shadow))) {
+  if (back_huge_page(volume, Offset{round_down(raw(first), kChunkBytes)})) {
+    static_assert(sizeof(Inode) == 2 * sizeof(Shadow));
+    if (in_pool(volume, Offset{(chunk ^ 1) * kChunkBytes}))
+      volume.backing(chunk ^ 1).fetch_or(kShadowsBacked);
+  } else if (!back_range(volume, first, kChunkBytes / sizeof(Inode) * sizeof(Shadow))) {
     return false;
   }
   volume.backing(chunk).fetch_or(kShadowsBacked);
@@ -88,10 +91,15 @@ Result<bool> back_ahead(Volume& volume, uint64_t ahead_bytes) {
   for (uint32_t index = 0; index < 2 * pool_segments; ++index) {
     const Segment& segment = volume.segment(index);
     const bool in_heap = index >= pool_segments;
+    if (const uint32_t soon = segment.next_inode_chunk.get();
+        soon != 0 && (volume.backing(soon).get() & kShadowsBacked) == 0) {
+      return back_shadows(volume, soon) ? Result(true) : Error{ENOSPC};
+    }
     // Any thread takes a first chunk or two of its segment. Only one that goes on is worth running ahead of.
     const uint64_t used = segment.frontier.get() - segment.first_chunk;
     uint64_t window = std::min(ahead_bytes / kChunkBytes, used * used / 2);
-    if (in_heap) window = std::min<uint64_t>(window, 1);
+    if (in_heap)
+      window = segment.used_bytes.get() + kChunkBytes / 2 > std::max(used, 1UL) * kChunkBytes ? 1 : 0;
     if (ahead_bytes == UINT64_MAX) window = in_heap ? 1 : UINT32_MAX;
     const uint32_t chunk = next_unbacked(volume, segment, window);
     if (chunk == kNoIndex) continue;

@@ -19,11 +19,12 @@ uint32_t first_storage_chunk(const StateLayout& layout) {
 }
 
 // Most of it is address space that is never backed.
-StateLayout lay_out(uint64_t pool_bytes, uint32_t slot_count) {
+StateLayout lay_out(uint64_t pool_bytes, uint32_t slot_count, uint32_t node_count) {
   StateLayout layout{.pool_bytes = pool_bytes, .slot_count = slot_count};
   const uint64_t chunks = pool_bytes / kChunkBytes - first_storage_chunk(layout);
   const uint64_t cores = std::max(1L, sysconf(_SC_NPROCESSORS_ONLN));
   layout.segment_count = std::clamp<uint64_t>(chunks / kMinSegmentChunks, 1, 2 * cores);
+  layout.node_count = node_count <= std::min(layout.segment_count, kMaxNodes) ? node_count : 1;
   // The worst case is a pool full of empty directories, whose indexes take four fifths as much.
   const uint64_t heap_bytes = std::min(pool_bytes + 32 * kChunkBytes, kMaxHeapBytes);
   const uint64_t all_chunks = (pool_bytes + kMaxBytesBeforeHeap + heap_bytes) / kChunkBytes;
@@ -69,10 +70,20 @@ void start_segments(Volume& volume, uint32_t first_index, uint64_t first_chunk, 
   }
 }
 
+void place_segments(const Volume& volume, const Topology& topology) {
+  for (uint32_t index = 0; index < 2 * volume.layout().segment_count; ++index) {
+    const Segment& segment = volume.segment(index);
+    topology.place({volume.pool_base() + segment.first_chunk * kChunkBytes,
+                    (segment.end_chunk - segment.first_chunk) * kChunkBytes},
+                   volume.layout().node_of(index));
+  }
+}
+
 }  // namespace
 
-std::string create_state(PoolFile& pool, uint64_t pool_bytes, uint32_t slot_count,
-                         const std::string& state_path, bool force_flush, Volume& volume) {
+std::string create_state(PoolFile& pool, uint64_t pool_bytes, uint32_t slot_count, const PoolOptions& options,
+                         Volume& volume) {
+  const std::string& state_path = options.state_path;
   const auto header = std::make_unique<StateHeader>();
   struct stat identity;
   if (pool.path().size() >= sizeof(header->pool_path))
@@ -81,11 +92,16 @@ std::string create_state(PoolFile& pool, uint64_t pool_bytes, uint32_t slot_coun
       getrandom(&header->hash_seed, sizeof(header->hash_seed), 0) < 0) {
     return cannot("set up the pool", pool.path(), errno);
   }
-  const StateLayout layout = lay_out(pool_bytes, slot_count);
+  const Topology& topology = options.topology;
+  const StateLayout layout =
+      lay_out(pool_bytes, slot_count, pool.medium() == Medium::kDram ? topology.node_count : 1);
+  std::copy_n(topology.processor_nodes.begin(),
+              std::min<size_t>(topology.processor_nodes.size(), kMaxProcessors), header->processor_nodes);
   header->magic = kStateMagic;
   header->layout = layout;
   header->medium = pool.medium();
-  header->flushes = force_flush || pool.medium() == Medium::kFsDax || pool.medium() == Medium::kDevDax;
+  header->flushes =
+      options.force_flush || pool.medium() == Medium::kFsDax || pool.medium() == Medium::kDevDax;
   header->pool_device = identity.st_dev;
   header->pool_inode = identity.st_ino;
   pool.path().copy(header->pool_path, pool.path().size());
@@ -111,6 +127,7 @@ std::string create_state(PoolFile& pool, uint64_t pool_bytes, uint32_t slot_coun
   start_segments(volume, 0, first_storage_chunk(layout), pool_bytes / kChunkBytes);
   start_segments(volume, layout.segment_count, raw(layout.heap) / kChunkBytes,
                  raw(layout.chunks) / kChunkBytes);
+  if (layout.node_count > 1 && topology.place) place_segments(volume, topology);
   return "";
 }
 

@@ -7,7 +7,6 @@
 namespace headpond::fs {
 
 Status lock_leaf(Session& session, const Leaf& leaf, LockedName& name) {
-  if (leaf.name.size() > kMaxNameBytes) return overlong_name(leaf.directory);
   return name.acquire(session, leaf.directory, leaf.name);
 }
 
@@ -77,6 +76,7 @@ void stage_unlink(Transaction& transaction, const LockedName& name, const Handle
   Volume& volume = transaction.volume();
   const Offset entry = name.entry();
   const uint32_t links = victim.is_directory() ? 0 : victim.inode->links.get() - 1;
+  begin_change(victim.shadow->lock);
   touch_changed(volume, *victim.inode, now);
   transaction.set(volume.at<Entry>(entry).inode, InodeId::kNone);
   transaction.set(victim.inode->links, links);

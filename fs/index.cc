@@ -31,6 +31,7 @@ constexpr unsigned link_index(uint64_t hash, unsigned depth) { return hash >> (6
     value = link->get();
   }
   spot = {&volume.at<Bucket>(line_of(value)), link, value, depth};
+  __builtin_prefetch(&spot.bucket->lock);
   __builtin_prefetch(&spot.bucket->items[Bucket::kItems - 1]);
   return value != 0 && !is_branch(value);
 }
@@ -172,12 +173,18 @@ Result<Found> lookup(Session& session, const Handle& directory, std::string_view
   }
 }
 
-Status LockedName::acquire(Session& session, const Handle& directory, std::string_view name) {
-  const Volume& volume = session.volume();
+void LockedName::aim(const Volume& volume, const Handle& directory, std::string_view name) {
   directory_ = directory;
   name_ = name;
   hash_ = hash_name(volume, name);
-  if (!descend(volume, directory, hash_, spot_)) return ENOENT;
+  exists_ = descend(volume, directory, hash_, spot_);
+}
+
+Status LockedName::acquire(Session& session) {
+  const Volume& volume = session.volume();
+  const Handle& directory = directory_;
+  if (name_.size() > kMaxNameBytes) return overlong_name(directory);
+  if (!exists_) return ENOENT;
   if (const Status busy = try_lock(session, spot_.bucket->lock)) return busy;
   if (spot_.link->get() != spot_.link_value) return kBusy;
   // A remover takes the drain and then looks at each bucket's lock; we did the reverse, so one sees the
@@ -188,7 +195,7 @@ Status LockedName::acquire(Session& session, const Handle& directory, std::strin
   }
   if (unlocked_get(directory.inode->links) == 0 || !directory.alive()) return ENOENT;
   Offset unused;
-  item_ = find_item(volume, *spot_.bucket, hash_, name, unused);
+  item_ = find_item(volume, *spot_.bucket, hash_, name_, unused);
   exists_ = item_ != Bucket::kItems;
   return 0;
 }

@@ -9,6 +9,11 @@ namespace headpond::fs {
 
 uint64_t hash_name(const Volume& volume, std::string_view name);
 
+// What a name that is too long for any directory gives in this one.
+inline Status overlong_name(const Handle& directory) {
+  return unlocked_get(directory.inode->links) == 0 || !directory.alive() ? ENOENT : ENAMETOOLONG;
+}
+
 struct Found {
   Node node;
   Offset entry;
@@ -29,8 +34,15 @@ struct BucketSpot {
 // A name in a directory, present or not, with its bucket locked. The session's LockScope releases it.
 class LockedName {
  public:
-  // ENOENT if the directory has been removed; kBusy.
-  Status acquire(Session& session, const Handle& directory, std::string_view name);
+  // ENOENT if the directory has been removed; ENAMETOOLONG; kBusy.
+  Status acquire(Session& session, const Handle& directory, std::string_view name) {
+    aim(session.volume(), directory, name);
+    return acquire(session);
+  }
+
+  // The same in two steps. The first starts to fetch the bucket, so that a caller can wait for two at once.
+  void aim(const Volume& volume, const Handle& directory, std::string_view name);
+  Status acquire(Session& session);
 
   bool exists() const { return exists_; }
   Offset entry() const;
@@ -55,7 +67,7 @@ class LockedName {
   uint64_t hash_;
   BucketSpot spot_;
   unsigned item_;  // Where it is in the bucket, or is to go.
-  bool exists_;
+  bool exists_;    // After aim(): whether the directory still had an index.
 };
 
 // The entries of the bucket that holds a hash. Read them, and then ask `check`.

@@ -64,7 +64,7 @@ inline void touch_directory(Volume& volume, Inode& inode, Time now) {
   if (inode.modified.get() != now || inode.changed.get() != now) touch_modified(volume, inode, now);
 }
 
-// As relatime. The caller has a description of the inode, and no lock.
+// As relatime. The caller has a description of the inode, or its lock.
 void touch_accessed(Inode& inode);
 
 // What a write by a user without privilege does to set-id bits. Requires the inode's lock.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -28,6 +29,12 @@ inline Time now() {
   timespec time;
   clock_gettime(CLOCK_REALTIME_COARSE, &time);
   return time.tv_sec * kNanosecondsPerSecond + time.tv_nsec;
+}
+
+// What tells this process's namespace of process ids from others. 0 if that is not known.
+inline uint64_t pid_namespace() {
+  struct stat status;
+  return call(SYS_newfstatat, AT_FDCWD, "/proc/self/ns/pid", &status, 0) == 0 ? status.st_ino : 0;
 }
 
 // An open descriptor, or a negative errno.

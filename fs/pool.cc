@@ -18,8 +18,7 @@ std::string start_new(PoolFile& file, const PoolOptions& options, Volume& volume
     return "a new pool's size must be from 16 MiB to 8 TiB. Give one with --size";
   const auto slot_count = static_cast<uint32_t>(std::clamp<uint64_t>(bytes >> 16, 512, 16384));
   std::string problem = file.reserve(bytes);
-  if (problem.empty())
-    problem = create_state(file, bytes, slot_count, options.state_path, options.force_flush, volume);
+  if (problem.empty()) problem = create_state(file, bytes, slot_count, options, volume);
   if (!problem.empty()) return problem;
   const Status error = format(volume);
   return error == 0 ? "" : cannot("format the pool", file.path(), error);
@@ -45,8 +44,7 @@ std::string start_again(PoolFile& file, const PoolOptions& options, Volume& volu
     survey = std::make_unique<Survey>(file.base(), false);
   }
   if (problem = file.map(true); !problem.empty()) return problem;
-  problem = create_state(file, file.superblock().pool_bytes, file.superblock().intent_count,
-                         options.state_path, options.force_flush, volume);
+  problem = create_state(file, file.superblock().pool_bytes, file.superblock().intent_count, options, volume);
   if (!problem.empty()) return problem;
   file.apply_intents();
   const Status error = rebuild(volume, *survey);

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "fs/topology.h"
 #include "fs/volume.h"
 
 namespace headpond::fs {
@@ -17,6 +18,7 @@ struct PoolOptions {
   // Of a new pool, rounded down to 2 MiB; 0 means all of a device. A pool that holds a volume keeps its size.
   uint64_t size_bytes = 0;
   bool force_flush = false;  // Treat the pool as persistent memory whatever it is, to measure that path.
+  Topology topology;         // Counts only in DRAM: other media are where they are.
 };
 
 // Every `error` is a sentence for the user, with the cause and the next step.

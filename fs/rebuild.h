@@ -2,16 +2,17 @@
 // Functions that return a string give a sentence for the user, or nothing if all went well.
 #pragma once
 
+#include "fs/pool.h"
 #include "fs/pool_file.h"
 #include "fs/survey.h"
 #include "fs/volume.h"
 
 namespace headpond::fs {
 
-// Fills the empty file at `state_path` for a pool of that shape, and attaches the volume. It has no free
+// Fills the empty state file for a pool of that shape, and attaches the volume. It has no free
 // space yet.
-std::string create_state(PoolFile& pool, uint64_t pool_bytes, uint32_t slot_count,
-                         const std::string& state_path, bool force_flush, Volume& volume);
+std::string create_state(PoolFile& pool, uint64_t pool_bytes, uint32_t slot_count, const PoolOptions& options,
+                         Volume& volume);
 
 // Writes an empty volume into a blank pool, the superblock's magic number last.
 Status format(Volume& volume);

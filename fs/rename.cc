@@ -82,9 +82,11 @@ class Rename {
   int to_links_change() const { return -from_links_change() - int{!exchange() && target_is_directory_}; }
 
   Status find_both() {
-    if (const Status error = lock_leaf(session_, from_leaf_, from_)) return error;
+    from_.aim(volume_, from_leaf_.directory, from_leaf_.name);
+    to_.aim(volume_, to_leaf_.directory, to_leaf_.name);
+    if (const Status error = from_.acquire(session_)) return error;
     if (!from_.exists()) return ENOENT;
-    if (const Status error = lock_leaf(session_, to_leaf_, to_)) return error;
+    if (const Status error = to_.acquire(session_)) return error;
     source_ = from_.target(volume_);
     source_is_directory_ = source_.is_directory();
     if (to_.exists()) target_ = to_.target(volume_);
@@ -133,6 +135,7 @@ class Rename {
 
   static void stage_whereabouts(Transaction& transaction, const Handle& file, const LockedName& name,
                                 Offset entry) {
+    begin_change(file.shadow->lock);
     transaction.set(file.shadow->entry, entry);
     transaction.set(file.shadow->parent, name.directory().node);
   }

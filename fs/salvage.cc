@@ -76,7 +76,7 @@ std::string name_the_lost(PoolFile& pool, const Survey& survey) {
   if (state < 0) return cannot("salvage", pool.path(), errno);
   Volume volume;
   std::string problem = create_state(pool, pool.superblock().pool_bytes, pool.superblock().intent_count,
-                                     "/proc/self/fd/" + std::to_string(state), false, volume);
+                                     {.state_path = "/proc/self/fd/" + std::to_string(state)}, volume);
   if (problem.empty()) {
     if (const Status error = adopt_all(volume, survey))
       problem = cannot("fill lost+found in", pool.path(), error);

@@ -73,6 +73,26 @@ void SegmentSpace::relist_chunk(uint32_t index) {
   list_chunk(index);
 }
 
+// Moves the frontier over one chunk. Returns that, or kNoIndex.
+uint32_t SegmentSpace::open_chunk(bool for_inodes) {
+  const uint32_t fresh = segment_.frontier.get();
+  if (fresh == segment_.end_chunk || !back_chunk(volume_, fresh)) return kNoIndex;
+  volume_.chunk(fresh).segment = index_;
+  volume_.chunk(fresh).for_inodes = for_inodes ? 1 : 0;
+  segment_.frontier.set(fresh + 1);
+  list_chunk(fresh);
+  return fresh;
+}
+
+// The shadows of two neighbouring chunks share a huge page. So inodes get their chunks in such pairs, and
+// early enough for the daemon to back that page.
+void SegmentSpace::plan_inode_chunks() {
+  if (segment_.chunks[1][kMaxRunLevel] != kNoIndex) return;
+  if (segment_.frontier.get() % 2 != 0 && open_chunk(false) == kNoIndex) return;
+  const uint32_t first = open_chunk(true);
+  if (first != kNoIndex && open_chunk(true) != kNoIndex) segment_.next_inode_chunk.set(first);
+}
+
 // The fullest chunk of the right family that will do; else a new one; else one of the other family.
 uint32_t SegmentSpace::find_chunk(unsigned level, bool for_inodes) {
   const auto best_fit = [&](bool family) {
@@ -82,14 +102,8 @@ uint32_t SegmentSpace::find_chunk(unsigned level, bool for_inodes) {
     return kNoIndex;
   };
   if (const uint32_t found = best_fit(for_inodes); found != kNoIndex) return found;
-
-  const uint32_t fresh = segment_.frontier.get();
-  if (fresh == segment_.end_chunk || !back_chunk(volume_, fresh)) return best_fit(!for_inodes);
-  volume_.chunk(fresh).segment = index_;
-  volume_.chunk(fresh).for_inodes = for_inodes ? 1 : 0;
-  segment_.frontier.set(fresh + 1);
-  list_chunk(fresh);
-  return fresh;
+  const uint32_t fresh = open_chunk(for_inodes);
+  return fresh != kNoIndex ? fresh : best_fit(!for_inodes);
 }
 
 void SegmentSpace::mark_run(uint32_t block, unsigned level, bool used) {
@@ -119,6 +133,7 @@ bool SegmentSpace::add_slab(Class of) {
   mark_run(block, 0, true);
   relist_chunk(chunk);
   push_front(segment_.slabs[raw(of)], block, slab_links());
+  if (of == Class::kInode && block % kBlocksPerChunk == kBlocksPerChunk / 4) plan_inode_chunks();
   return true;
 }
 

@@ -29,6 +29,8 @@ class SegmentSpace {
     return [this](uint32_t block) -> ListLinks& { return slab(block).links; };
   }
 
+  uint32_t open_chunk(bool for_inodes);
+  void plan_inode_chunks();
   uint32_t find_chunk(unsigned level, bool for_inodes);
   void mark_run(uint32_t block, unsigned level, bool used);
   void list_chunk(uint32_t index);

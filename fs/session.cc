@@ -4,6 +4,7 @@
 
 #include "fs/allocator.h"
 #include "fs/backing.h"
+#include "fs/delegation.h"
 #include "fs/inode.h"
 #include "fs/lock.h"
 #include "fs/transaction.h"
@@ -52,6 +53,7 @@ void Session::take_slot(Volume& volume, uint32_t index) {
   volume_ = &volume;
   index_ = index;
   walks_.forget();
+  trail_ = {};
   slot_ = &volume.slot(index);
   home_segments_[0] = home_segments_[1] = index % volume.layout().segment_count;
 }
@@ -77,10 +79,11 @@ void Session::end() {
   slot_ = nullptr;
 }
 
-// Every step may be repeated, since a repairer can die too. It waits for segments only, whose holders wait
-// for nothing, so a thread may repair another while it holds locks of its own.
+// Every step may be repeated, since a repairer can die too. It waits only for segments and delegates, which
+// wait for nothing, so a thread may repair another while it holds locks of its own.
 void Session::abandon() {
   repair_segment(*this);
+  withdraw_errand(*this);
   Transaction::recover(*this);
   slot_->range.node.set(Node::kNone);
   slot_->waiting.word.set(Offset::kNone);

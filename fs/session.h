@@ -6,6 +6,12 @@
 
 namespace headpond::fs {
 
+// Where a thread last found a name, and whether that was just after the one before. See next_entry.h.
+struct EntryTrail {
+  Offset last = Offset::kNone;
+  bool in_order = false;
+};
+
 // Constant-initialized and trivially destructible, for thread-local storage. A thread that ends or is killed
 // needs no end(): the kernel marks its slot, and the next comer finishes its work.
 // Calls on one session must not nest. A vfork child may use its suspended parent's.
@@ -47,6 +53,7 @@ class Session {
   Lock*& obstacle() { return obstacle_; }
 
   WalkMemory& walks() { return walks_; }
+  EntryTrail& trail() { return trail_; }
 
  private:
   void take_slot(Volume& volume, uint32_t index);
@@ -54,6 +61,7 @@ class Session {
   Volume* volume_ = nullptr;
   Slot* slot_ = nullptr;
   Lock* obstacle_ = nullptr;
+  EntryTrail trail_;
   uint32_t index_ = 0;
   uint32_t home_segments_[2] = {};
   WalkMemory walks_;

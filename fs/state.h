@@ -10,7 +10,7 @@
 namespace headpond::fs {
 
 // Change it with any change to this file, or to how its structures are used.
-inline constexpr uint64_t kStateMagic = 0x4850'5354'0000'0001;
+inline constexpr uint64_t kStateMagic = 0x4850'5354'0000'0002;
 
 enum class Medium : uint32_t { kDram, kFile, kFsDax, kDevDax };
 
@@ -128,6 +128,20 @@ enum class Operation : uint8_t {
 };
 inline constexpr unsigned kOperations = raw(Operation::kXattr) + 1;
 
+// A copy that a writer asks a delegate to make. See delegation.h.
+struct alignas(kLineBytes) Errand {
+  enum State : uint32_t { kNone, kAsked, kDone };
+
+  Lock lock;               // The delegate's, while it copies.
+  Shared<uint32_t> state;  // A futex.
+  Shared<uint16_t> node;
+  Shared<pid_t> pid;
+  Shared<uint64_t> from;  // An address in the writer.
+  Shared<Offset> to;
+  Shared<uint64_t> bytes;
+  Shared<uint64_t> token_address, token;  // By which the delegate knows that `pid` is the writer to it too.
+};
+
 // All that another thread needs to finish or undo this one's call.
 struct alignas(1024) Slot {
   static constexpr unsigned kStoreCapacity = 20;
@@ -148,6 +162,8 @@ struct alignas(1024) Slot {
     Shared<uint64_t> owner, blocker_owner;
   } waiting;
 
+  Errand errand;
+
   SharedList<Offset, 15> held;   // Locks that it has or is trying for; their words say which.
   Shared<Offset> segment;        // The same, for the one segment that it may hold.
   Shared<uint64_t> progress;     // A Phase; above it a byte each for the counts of core and auxiliary stores.
@@ -158,7 +174,7 @@ struct alignas(1024) Slot {
   Store stores[kStoreCapacity];  // To auxiliary state. Those to the pool are in the slot's Intent.
 
   Shared<uint64_t> operations[kOperations];
-  Shared<uint64_t> reads, opens, bytes_read, bytes_written;
+  Shared<uint64_t> reads, opens, bytes_read, bytes_written, bytes_delegated;
 };
 
 // Held by the slot's thread for life; the kernel marks it when the thread dies.
@@ -196,7 +212,8 @@ struct alignas(256) Segment {
 
   alignas(kLineBytes) uint32_t first_chunk;
   uint32_t end_chunk;
-  Shared<uint32_t> frontier;  // Chunks from here on have never been used.
+  Shared<uint32_t> frontier;          // Chunks from here on have never been used.
+  Shared<uint32_t> next_inode_chunk;  // If not 0, its shadows will be needed soon.
 };
 
 // Which of a chunk's memory is backed.
@@ -207,10 +224,19 @@ struct StateLayout {
   uint64_t pool_bytes;
   uint64_t total_bytes;  // Pool and state.
   uint32_t slot_count;
-  uint32_t segment_count;                        // Of the pool; as many again follow for the heap.
+  uint32_t segment_count;  // Of the pool; as many again follow for the heap.
+  uint32_t node_count;     // NUMA nodes, among which the segments are shared out in order.
   Offset lifelines, segments, backing, holders;  // Backed from the start.
   Offset slots, heap, chunks, heap_classes, shadows;
+
+  uint32_t first_segment_of(uint32_t node) const {
+    return (node * segment_count + node_count - 1) / node_count;
+  }
+  uint32_t node_of(uint32_t segment) const { return segment % segment_count * node_count / segment_count; }
 };
+
+inline constexpr unsigned kMaxNodes = 64;
+inline constexpr unsigned kMaxProcessors = 4096;
 
 struct StateHeader {
   uint64_t magic;
@@ -224,6 +250,10 @@ struct StateHeader {
   Shared<uint32_t> stopped;
   uint64_t pool_device, pool_inode;  // So that a file that has taken the pool's name is never mapped.
   char pool_path[kMaxPathBytes];
+  uint8_t processor_nodes[kMaxProcessors];
+  Shared<pid_t> delegates_pid;            // Or 0.
+  Shared<uint64_t> delegates_namespace;   // Of process ids. A writer in another one copies for itself.
+  Shared<uint32_t> doorbells[kMaxNodes];  // Futexes, on which each node's delegates sleep.
 
   // For moving a directory, so that no cycle forms, and for closing one to walkers. Its version tells them.
   alignas(kLineBytes) Lock tree_lock;

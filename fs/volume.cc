@@ -1,5 +1,6 @@
 #include "fs/volume.h"
 
+#include <sched.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -107,6 +108,7 @@ void Volume::detach() {
   base_ = nullptr;
   header_ = nullptr;
   media_ = {};
+  paths_.discard();
 }
 
 // One call for 512 small pages costs much less than a fault on each.
@@ -115,6 +117,11 @@ void Volume::map_chunk(uint64_t chunk) const {
     os::call(SYS_madvise, base_ + chunk * kChunkBytes, kChunkBytes, MADV_POPULATE_READ);
   }
   chunks_mapped_[chunk].set(1);
+}
+
+uint32_t Volume::current_node() const {
+  const auto processor = static_cast<unsigned>(sched_getcpu());
+  return processor < kMaxProcessors ? header_->processor_nodes[processor] % layout_.node_count : 0;
 }
 
 void Volume::set_mount(dev_t device, bool mounted) {
@@ -151,6 +158,7 @@ Activity Volume::activity() const {
     total.reads += counts.reads.get();
     total.opens += counts.opens.get();
     total.bytes_read += counts.bytes_read.get();
+    total.bytes_delegated += counts.bytes_delegated.get();
     total.bytes_written += counts.bytes_written.get();
     for (unsigned operation = 0; operation < kOperations; ++operation) {
       const uint64_t count = counts.operations[operation].get();

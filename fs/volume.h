@@ -4,13 +4,15 @@
 #include <sys/statfs.h>
 
 #include "fs/media.h"
+#include "fs/path_cache.h"
 #include "fs/state.h"
 
 namespace headpond::fs {
 
 // Totals since the pool was opened.
 struct Activity {
-  uint64_t reads, writes, bytes_read, bytes_written, opens, creates, removes, renames, other_changes;
+  uint64_t reads = 0, writes = 0, bytes_read = 0, bytes_written = 0, bytes_delegated = 0;
+  uint64_t opens = 0, creates = 0, removes = 0, renames = 0, other_changes = 0;
 };
 
 // Constant-initialized and trivially destructible, so it can be used before constructors and after
@@ -52,6 +54,10 @@ class Volume {
   // Writes the whole of a file pool back, as syncfs does.
   Status sync() const;
 
+  // This process's own choices, which it may make before it attaches.
+  PathCache& paths() { return paths_; }
+  Shared<uint64_t>& min_delegated_bytes() { return min_delegated_bytes_; }  // 0 for none. See delegation.h.
+
   // The rest is for fs/ itself.
 
   Media& media() { return media_; }
@@ -69,6 +75,8 @@ class Volume {
   Offset offset_of(const void* address) const { return Offset(static_cast<const char*>(address) - base_); }
   Offset offset_of(Line line) const { return Offset{layout_.pool_bytes + raw(line) * kLineBytes}; }
   Line line_at(Offset offset) const { return Line((raw(offset) - layout_.pool_bytes) / kLineBytes); }
+
+  uint32_t current_node() const;  // That this thread runs on.
 
   Superblock& superblock() const { return at<Superblock>(Offset::kNone); }
   Inode& inode(InodeId id) const { return at<Inode>(Offset::kNone, raw(id)); }
@@ -106,6 +114,8 @@ class Volume {
   StateHeader* header_ = nullptr;
   Shared<uint8_t>* chunks_mapped_ = nullptr;  // Private to the process.
   Media media_;
+  PathCache paths_;
+  Shared<uint64_t> min_delegated_bytes_{};
   StateLayout layout_{};
   int probe_descriptor_plus_one_ = 0;
   char state_path_[kMaxPathBytes] = {};

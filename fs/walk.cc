@@ -3,6 +3,7 @@
 #include <dirent.h>
 
 #include "fs/names.h"
+#include "fs/next_entry.h"
 
 namespace headpond::fs {
 namespace {
@@ -25,7 +26,7 @@ Result<Found> step(Session& session, const Leaf& leaf) {
   const Handle& directory = leaf.directory;
   if (leaf.kind == Leaf::kName) [[likely]] {
     if (leaf.name.size() > kMaxNameBytes) return Error{overlong_name(directory)};
-    return lookup(session, directory, leaf.name);
+    return lookup_along_trail(session, directory, leaf.name);
   }
   Handle result = directory;
   if (leaf.kind == Leaf::kDotDot) {
@@ -75,6 +76,32 @@ bool open_in_any_group(const Credentials& who, const Inode& directory) {
       path.text.remove_prefix(next);
     }
   }
+}
+
+[[gnu::always_inline]] inline bool is_in_tree(const Volume& volume, Node directory) {
+  const Handle known(volume, directory);
+  return directory != Node::kNone && unlocked_get(known.inode->links) != 0 && known.alive();
+}
+
+// For a way that the thread has not just been along.
+[[gnu::noinline]] Status walk_new_way(Session& session, const Credentials& who, Path& path, Leaf& leaf,
+                                      const WalkMemory::Key& key) {
+  constexpr uint64_t kMissesBeforeCaching = 4096;
+  Volume& volume = session.volume();
+  if (session.walks().count_miss() == kMissesBeforeCaching) volume.paths().start_by_default();
+  const PathCache::Place place = volume.paths().find(key, volume.header().hash_seed);
+  const Node known = place.recall();
+  const bool cached = is_in_tree(volume, known);
+  if (cached) {
+    path.start = known;
+    path.text.remove_prefix(key.text.size());
+  }
+  bool plain = (key.tree_version & Lock::kChanging) == 0;
+  const Status error = walk_each(session, who, path, leaf, plain);
+  if (error != 0 || !plain) return error;
+  session.walks().remember(key, path.start);
+  if (!cached) place.remember(path.start);
+  return 0;
 }
 
 // For a link's target that is too long to join to the rest of the path: walks it by itself.
@@ -128,15 +155,12 @@ Status walk_to_leaf(Session& session, const Credentials& who, Path& path, Leaf& 
     const uint64_t tree_version = session.volume().header().tree_lock.word.get() | Lock::kOwnerMask;
     const WalkMemory::Key key{
         path.start, {path.text.data(), way_length}, tree_version, who.privileged ? UINT64_MAX : who.uid};
-    const Handle known(session.volume(), session.walks().recall(key));
-    if (known.node == Node::kNone || unlocked_get(known.inode->links) == 0 || !known.alive()) {
-      if (known.node != Node::kNone) session.walks().forget();
-      plain = (tree_version & Lock::kChanging) == 0;
-      const Status error = walk_each(session, who, path, leaf, plain);
-      if (error == 0 && plain) session.walks().remember(key, path.start);
-      return error;
+    const Node known = session.walks().recall(key);
+    if (!is_in_tree(session.volume(), known)) {
+      if (known != Node::kNone) session.walks().forget();
+      return walk_new_way(session, who, path, leaf, key);
     }
-    path.start = known.node;
+    path.start = known;
     path.text.remove_prefix(way_length);
   }
   // Field by field: copying a struct that has just been stored in pieces stalls the processor.

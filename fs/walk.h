@@ -15,11 +15,6 @@ struct Leaf {
   bool slash;  // It is followed by one.
 };
 
-// What a name that is too long for any directory gives in this one.
-inline Status overlong_name(const Handle& directory) {
-  return unlocked_get(directory.inode->links) == 0 || !directory.alive() ? ENOENT : ENAMETOOLONG;
-}
-
 // Leaves the path at its last component.
 Status walk_to_leaf(Session& session, const Credentials& who, Path& path, Leaf& leaf);
 

@@ -42,6 +42,9 @@ class WalkMemory {
     way.start = key.start;
   }
 
+  // Counts a way that was not here.
+  uint64_t count_miss() { return ++misses_; }
+
   void forget() {
     for (Way& way : ways_) way.start = Node::kNone;
   }
@@ -58,6 +61,7 @@ class WalkMemory {
 
   Way ways_[2] = {};  // A rename or a copy uses two.
   unsigned next_ = 0;
+  uint64_t misses_ = 0;
 };
 
 }  // namespace headpond::fs

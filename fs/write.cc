@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "fs/buffers.h"
+#include "fs/delegation.h"
 #include "fs/extents.h"
 #include "fs/file.h"
 #include "fs/open_file.h"
@@ -139,6 +140,12 @@ class Write {
     }
   }
 
+  bool is_delegated(char* to, const char* from, uint64_t bytes) {
+    if (bytes <= kMaxLockedAppendBytes) return false;
+    const uint64_t least = volume_.min_delegated_bytes().get();
+    return least != 0 && end_ - offset_ >= least && copy_by_delegate(session_, to, from, bytes);
+  }
+
   void copy() {
     const Media& media = volume_.media();
     for_each_span([&](const Span& span) {
@@ -147,9 +154,10 @@ class Write {
       if (span.extent.kind() == Extent::kUnwritten && first > span.start) {
         media.zero(to - (first - span.start), first - span.start);
       }
-      buffers_.advance(
-          std::min(span.end, end_) - first,
-          [&](const char* from, uint64_t done, uint64_t bytes) { media.copy(to + done, from, bytes); });
+      buffers_.advance(std::min(span.end, end_) - first,
+                       [&](const char* from, uint64_t done, uint64_t bytes) {
+                         if (!is_delegated(to + done, from, bytes)) media.copy(to + done, from, bytes);
+                       });
     });
   }
 

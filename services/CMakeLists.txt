@@ -4,6 +4,7 @@ find_package(nlohmann_json REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(tomlplusplus REQUIRED)
 pkg_check_modules(FUSE3 REQUIRED IMPORTED_TARGET fuse3>=3.5)
+pkg_check_modules(HWLOC REQUIRED IMPORTED_TARGET hwloc>=2.0)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 
 add_library(headpond_services STATIC
@@ -33,6 +34,7 @@ add_library(headpond_services STATIC
   daemon/housekeeper.cc
   daemon/keeper.cc
   daemon/log.cc
+  daemon/numa.cc
   daemon/stager.cc
   daemon/staging_calls.cc
   daemon/transfer.cc
@@ -69,7 +71,7 @@ set_property(SOURCE command/environment.cc PROPERTY COMPILE_DEFINITIONS HEADPOND
 target_link_libraries(headpond_services
   PUBLIC headpond_pool headpond_fs Threads::Threads
   PRIVATE fmt::fmt nlohmann_json::nlohmann_json spdlog::spdlog tomlplusplus::tomlplusplus PkgConfig::FUSE3
-    PkgConfig::XXHASH)
+    PkgConfig::HWLOC PkgConfig::XXHASH)
 
 add_executable(headpond command/main.cc)
 target_link_libraries(headpond PRIVATE headpond_services CLI11::CLI11)

@@ -174,7 +174,8 @@ std::string PowerTrial::cut_in_formatting() {
   write_file(scratch / "state", "");
   std::string fault = file.open(PoolFile::Use::kChangeOrCreate);
   if (fault.empty()) fault = file.reserve(kMinPoolBytes);
-  if (fault.empty()) fault = create_state(file, kMinPoolBytes, 512, scratch / "state", false, volume);
+  if (fault.empty())
+    fault = create_state(file, kMinPoolBytes, 512, {.state_path = scratch / "state"}, volume);
   if (!fault.empty()) return fault;
   {
     PowerRecorder recorder({volume.pool_base(), kMinPoolBytes}, volume.media(), fences);

@@ -6,6 +6,7 @@
 #include "fs/holder.h"
 #include "fs/mapping.h"
 #include "fs/version.h"
+#include "fs/whole_file.h"
 #include "fs/xattr.h"
 
 namespace headpond::fs::testing {
@@ -36,6 +37,13 @@ Call writing(const char* path, int64_t offset, size_t length, int flags = O_RDWR
   const std::string bytes = pattern(length, 9);
   return on(
       path, [=](User& user, Description file) { (void)user.write(file, bytes, offset); }, flags);
+}
+
+Call putting(const char* name, size_t length) {
+  return [name, bytes = pattern(length, 8)](User& user) {
+    Path path(user.session.volume().root(), name);
+    put_file(user.session, user.who, path, 0644, bytes);
+  };
 }
 
 Call resizing(const char* path, int64_t size) {
@@ -172,6 +180,8 @@ std::vector<Scenario> on_names() {
       {"RemoveDirectory", [](User& user) { user.remove_directory("b/empty"); }},
       {"RemoveOnceFullDirectory", [](User& user) { user.remove_directory("emptied"); }},
       {"Rename", renaming("a/tiny", "a/a-rather-longer-name-than-before")},
+      {"PutTiny", putting("a/new", 100)},
+      {"PutBlocksOverAFile", putting("a/large", 9000)},
       {"RenameAcross", renaming("a/tiny", "full/new", RENAME_NOREPLACE)},
       {"RenameLongName", renaming("b/" + long_name, "a/new")},
       {"RenameOver", renaming("a/tiny", "a/large")},

@@ -10,8 +10,9 @@
 #include "services/base/failure.h"
 
 namespace headpond::fs {
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Activity, reads, writes, bytes_read, bytes_written, opens, creates,
-                                   removes, renames, other_changes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Activity, bytes_delegated, reads, writes, bytes_read,
+                                                bytes_written, opens, creates, removes, renames,
+                                                other_changes)
 }  // namespace headpond::fs
 
 namespace headpond::services {

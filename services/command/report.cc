@@ -59,6 +59,7 @@ Json json_of(const fs::Activity& activity) {
           {"writes", activity.writes},
           {"bytes_read", activity.bytes_read},
           {"bytes_written", activity.bytes_written},
+          {"bytes_delegated", activity.bytes_delegated},
           {"opens", activity.opens},
           {"creates", activity.creates},
           {"removes", activity.removes},

@@ -12,6 +12,7 @@
 #include "services/base/failure.h"
 #include "services/base/system.h"
 #include "services/base/volume_access.h"
+#include "services/daemon/numa.h"
 
 namespace headpond::services {
 namespace {
@@ -37,6 +38,7 @@ constexpr int kSettleMilliseconds = 5;
 
 Housekeeper::Housekeeper(fs::Pool& pool) : pool_(pool), stop_(eventfd(0, EFD_CLOEXEC)) {
   if (!stop_) fail_with_errno("cannot make an event descriptor");
+  delegates_ = start_delegates(pool.volume());
   backer_ = std::jthread([this](const std::stop_token& stop) { back_ahead(stop); });
   reaper_ = std::jthread([this] { reap(); });
 }

@@ -1,9 +1,11 @@
-// The daemon's background work on the volume: tidying up after dead processes, and backing the pool.
+// The daemon's background work on the volume: tidying up after dead processes, backing the pool, and
+// copying for writers on other NUMA nodes.
 #pragma once
 
 #include <condition_variable>
 #include <functional>
 #include <thread>
+#include <vector>
 
 #include "fs/pool.h"
 #include "services/base/descriptor.h"
@@ -30,6 +32,7 @@ class Housekeeper {
   std::mutex mutex_;
   std::condition_variable_any woken_;
   bool expecting_ = false;
+  std::vector<std::jthread> delegates_;
   std::jthread backer_;
   std::jthread reaper_;
 };
