@@ -5,7 +5,22 @@ from typing import NamedTuple
 
 from measure import Settings
 from report import Outcome
-from suites import calls, fio, fxmark, git, ior, large, leveldb, mdtest, mixes, recovery, scale, tar
+from suites import (
+    calls,
+    fio,
+    fxmark,
+    get_put,
+    git,
+    ior,
+    large,
+    leveldb,
+    mdtest,
+    mixes,
+    path_cache,
+    recovery,
+    scale,
+    tar,
+)
 
 
 class Suite(NamedTuple):
@@ -26,4 +41,6 @@ SUITES = {
     "fio": Suite("fio", fio.run),
     "ior": Suite("IOR", ior.run),
     "mdtest": Suite("mdtest", mdtest.run),
+    "get-put": Suite("Whole small files", get_put.run),
+    "path-cache": Suite("The path cache", path_cache.run),
 }
