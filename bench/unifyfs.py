@@ -59,3 +59,6 @@ def server(settings: Settings, room_mib: int, transfer_bytes: int, files: int) -
             except subprocess.TimeoutExpired:
                 process.kill()
                 process.wait()
+            # Mercury's files, which a server that ends badly leaves.
+            Path(f"/dev/shm/na_sm-{process.pid}-0").unlink(missing_ok=True)
+            shutil.rmtree(f"/tmp/na_sm-{process.pid}-0", ignore_errors=True)
