@@ -5,7 +5,9 @@
 #include <sys/syscall.h>
 
 #include <array>
+#include <chrono>
 #include <sstream>
+#include <thread>
 
 #include "fs/description.h"
 #include "fs/file_lock.h"
@@ -14,19 +16,26 @@
 namespace headpond::services {
 namespace {
 
-constexpr int kTriesWhileRunning = 100;
+using namespace std::chrono_literals;
 
 struct SystemCall {
   long number = -1;
   std::array<uint64_t, 6> arguments{};
 };
 
-// Which call the thread is waiting in. The kernel says so only to those who could trace it.
-SystemCall call_of(pid_t thread) {
+// Which call the thread is waiting in. The kernel says so only to those who could trace it, and only once the
+// thread sleeps: on a busy machine it may have lost its processor just after it sent the request.
+SystemCall call_of(pid_t thread, std::chrono::milliseconds patience) {
+  constexpr int kTriesWithoutSleep = 10;
+  const auto deadline = std::chrono::steady_clock::now() + patience;
   SystemCall call;
-  for (int tries = 0; tries < kTriesWhileRunning; ++tries, sched_yield()) {
+  for (int tries = 0; tries < kTriesWithoutSleep || std::chrono::steady_clock::now() < deadline; ++tries) {
+    if (tries >= kTriesWithoutSleep) std::this_thread::sleep_for(100us);
     std::istringstream line(read_file("/proc/" + std::to_string(thread) + "/syscall").value_or("-1"));
-    if (line.view().starts_with("running")) continue;
+    if (line.view().starts_with("running")) {
+      sched_yield();
+      continue;
+    }
     if (!(line >> call.number)) return {};
     for (uint64_t& argument : call.arguments) line >> std::hex >> argument;
     break;
@@ -42,9 +51,9 @@ void OpenFile::close(fs::Session& session) {
   fs::release(session, description_, holder_);
 }
 
-OpenFile::Access OpenFile::access_of(pid_t thread, bool writing) const {
+OpenFile::Access OpenFile::access_of(pid_t thread, bool writing) {
   if (!shared_) return Access::kUnknown;
-  const auto [number, arguments] = call_of(thread);
+  const auto [number, arguments] = call_of(thread, asynchronous_ ? 0ms : 250ms);
   const auto sequential_if = [](bool condition) {
     return condition ? Access::kSequential : Access::kPositional;
   };
@@ -57,13 +66,14 @@ OpenFile::Access OpenFile::access_of(pid_t thread, bool writing) const {
     case SYS_pwrite64:
     case SYS_preadv:
     case SYS_pwritev:
+    case SYS_io_getevents:
     case SYS_io_submit: return Access::kPositional;
     case SYS_preadv2:
     case SYS_pwritev2: return sequential_if(arguments[3] == UINT64_MAX);
     case SYS_sendfile: return sequential_if(writing || arguments[2] == 0);
     case SYS_splice:
     case SYS_copy_file_range: return sequential_if(arguments[writing ? 3 : 1] == 0);
-    default: return Access::kUnknown;
+    default: asynchronous_ = true; return Access::kUnknown;
   }
 }
 

@@ -49,7 +49,7 @@ class OpenFile {
  private:
   enum class Access { kSequential, kPositional, kUnknown };
 
-  Access access_of(pid_t thread, bool writing) const;
+  Access access_of(pid_t thread, bool writing);
   template <typename Move>
   fs::Result<size_t> transfer(fs::Session& session, uint64_t offset, Access access, bool writing,
                               const Move& move);
@@ -61,6 +61,7 @@ class OpenFile {
   uint64_t kernel_offset_ = 0;  // As far as we can know.
   bool shared_ = false;         // The description's offset may move without the kernel's.
   bool strayed_ = false;        // It has been used at offsets of which we could not tell the origin.
+  bool asynchronous_ = false;   // A caller was not waiting for its request, so the next may not be either.
   std::unordered_set<uint64_t> lock_owners_;
 };
 

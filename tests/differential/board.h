@@ -38,7 +38,8 @@ struct Features {
 struct Worker {
   pid_t pid;  // 0 if the place is free.
   bool preloaded;
-  bool visiting;  // Its parent is waiting for it to end.
+  bool visiting;    // Its parent is waiting for it to end.
+  bool has_locked;  // It has set or cleared a record lock of its own.
   sem_t turn, done;
   enum class Order { kStep, kExit, kDie, kClearUp } order;
   uint64_t steps_left;

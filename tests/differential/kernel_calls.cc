@@ -163,7 +163,7 @@ void transfer_async(Run& run) {
   if (!run.chance(15)) return;
   const int fd = run.descriptor(Want::kFile);
   struct stat status {};
-  if (fstat(fd, &status) != 0 || !S_ISREG(status.st_mode)) return;
+  if (run.lent(fd) || fstat(fd, &status) != 0 || !S_ISREG(status.st_mode)) return;
   std::string data = run.bytes(run.length());
   iocb request{.aio_lio_opcode = run.one_of<uint16_t>({IOCB_CMD_PREAD, IOCB_CMD_PWRITE}),
                .aio_fildes = static_cast<uint32_t>(fd),

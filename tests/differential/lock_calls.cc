@@ -35,6 +35,7 @@ void lock_range(Run& run) {
   if (fstat(fd, &status) == 0 && S_ISDIR(status.st_mode)) return;  // Its size and offset are arbitrary.
   const bool of_open_file = run.chance(50);
   if (of_open_file ? run.lent(fd) : !uses_one_route(run)) return;
+  run.self().has_locked |= !of_open_file;
   struct flock range {};
   const auto lock = [&](int, int command, short type, short whence, off_t start, off_t length) {
     range = {.l_type = type, .l_whence = whence, .l_start = start, .l_len = length};

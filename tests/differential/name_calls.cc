@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <climits>
 #include <cstdio>
+#include <tuple>
 
 #include "tests/differential/run.h"
 
@@ -157,7 +158,7 @@ void name_working_directory(Run& run) {
   char path[PATH_MAX];
   // The kernel learns that the preload has removed a directory only by looking for it.
   if (!run.self().preloaded && run.board.routes == Routes::kMixed && getcwd(path, sizeof path) != nullptr)
-    access(path, F_OK);
+    std::ignore = access(path, F_OK);
   if (SYS(getcwd, &path[0], run.chance(90) ? sizeof path : run.root.size() + run.below(4)) > 0) {
     run.note(run.show(std::string(path)));
   }

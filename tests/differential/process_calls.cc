@@ -49,6 +49,7 @@ void prepare_exec(Run& run, Worker& next, bool was_preloaded) {
 void drop_record_locks(Run& run) {
   struct flock all {};
   all.l_type = F_UNLCK;
+  run.self().has_locked = true;
   for (int fd = 0; fd < kBoardDescriptor; ++fd) {
     if (run.origin(fd) != Origin::kClosed) fcntl(fd, F_SETLK, &all);
   }
@@ -66,9 +67,10 @@ void execute(const Launch& launch, bool with_directory) {
 void replace_program(Run& run) {
   Worker& self = run.self();
   const bool was_preloaded = self.preloaded;
-  const bool preloaded = choose_route(run);
+  // What carries record locks to a program without the preload would keep its files open too.
+  const bool preloaded = choose_route(run) || (was_preloaded && self.has_locked);
   unmap_all(run);
-  if (preloaded != was_preloaded) drop_record_locks(run);
+  if (preloaded && !was_preloaded) drop_record_locks(run);
   self.preloaded = preloaded;
   prepare_exec(run, self, was_preloaded);
   const bool with_directory = run.chance(50);
