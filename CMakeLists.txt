@@ -7,6 +7,7 @@ set(HEADPOND_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize= (for the u
 
 include(GNUInstallDirs)
 include(cmake/Compiler.cmake)
+include(cmake/Protobuf.cmake)
 include(cmake/Testing.cmake)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)

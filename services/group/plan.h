@@ -1,0 +1,42 @@
+// What the command and the daemon tell each other of a buffer's group. See docs/nodes.md.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace headpond::services {
+
+// In a buffer's Record.
+struct GroupPlan {
+  // One of these two, or neither for a buffer that is local to its node.
+  std::string directory;  // The group's own, which its nodes share.
+  std::string host_file;
+
+  std::string node;
+  std::string domain;
+  std::string secret_file;
+  std::string transport;  // As the user gave them.
+  std::string listen;
+
+  // A group in a directory is complete when its nodes' shares add up: ranks under a launcher, or else 1 each.
+  uint32_t share = 1;
+  uint32_t total = 0;
+
+  // Nobody asked for it, so if it cannot be joined the buffer goes on with no Group.
+  bool optional = false;
+  // Is never one of the members, and takes any port. It can call them, and they can call it once it has.
+  bool guest = false;
+
+  bool is_wanted() const { return !directory.empty() || !host_file.empty(); }
+};
+
+struct GroupStatus {
+  std::string node;  // Empty if there is no group.
+  std::string address;
+  std::string transport;
+  std::string rendezvous;
+  uint32_t members = 0;  // 0 until they are known.
+  uint64_t refusals = 0;
+};
+
+}  // namespace headpond::services
