@@ -4,6 +4,7 @@
 
 #include "client/location.h"
 #include "client/rules.h"
+#include "fs/journal.h"
 #include "fs/whole_file.h"
 
 namespace headpond::client::direct {
@@ -31,6 +32,11 @@ long serve_put(const Request& request) {
   });
 }
 
+long serve_dsync(const Request& /*request*/) {
+  const fs::Status status = connect();
+  return as_result(status != 0 ? status : fs::wait_for_replicas(process.volume));
+}
+
 // Where Yama rules, only a process's ancestors and the one that it names may read its memory.
 long admit_delegates(const Request& /*request*/) {
   if (connect() != 0) return 0;
@@ -55,6 +61,11 @@ std::optional<long> get(const char* path, std::span<char> buffer) {
 std::optional<long> put(const char* path, std::string_view bytes) {
   static constexpr Rule kRule{serve_put, {.path = 0}};
   return call(kRule, path, bytes.data(), bytes.size());
+}
+
+long sync_replicas() {
+  static constexpr Rule kRule{.handler = serve_dsync, .traits = Rule::kAlways};
+  return call(kRule, nullptr, nullptr, 0).value_or(-ENOTCONN);
 }
 
 long cache_paths(size_t directories) { return as_result(process.volume.paths().resize(directories)); }

@@ -12,6 +12,7 @@ namespace headpond::client::direct {
 std::optional<long> get(const char* path, std::span<char> buffer);
 std::optional<long> put(const char* path, std::string_view bytes);
 
+long sync_replicas();
 long cache_paths(size_t directories);
 long delegate_writes(size_t min_bytes);
 

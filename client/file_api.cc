@@ -104,6 +104,8 @@ int headpond_put(const char* path, const void* data, size_t size) {
   return static_cast<int>(as_libc_result(*result));
 }
 
+int headpond_dsync() { return static_cast<int>(as_libc_result(direct::sync_replicas())); }
+
 int headpond_cache_paths(size_t directories) {
   return static_cast<int>(as_libc_result(direct::cache_paths(directories)));
 }

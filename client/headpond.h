@@ -24,6 +24,11 @@ HEADPOND_API int64_t headpond_get(const char* path, void* buffer, size_t capacit
  * name, even a symbolic link, and a reader finds the old file or the whole new one. Returns 0. */
 HEADPOND_API int headpond_put(const char* path, const void* data, size_t size);
 
+/* Returns 0 once the buffer's replicas have every change made so far, also in optimistic mode, where fsync
+ * does not wait for them. With no replicas, at once. EIO if they cannot be reached or this node has been
+ * declared lost; ENOTCONN outside a buffer, or without the preload. */
+HEADPOND_API int headpond_dsync(void);
+
 /* Tuning, for this process and those that it forks. These return 0, also where they have no effect. */
 
 /* Sizes the cache of paths to directories, at 16 bytes each; 0 switches it off. Left alone it starts, with

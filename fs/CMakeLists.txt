@@ -4,10 +4,10 @@ pkg_check_modules(XXHASH REQUIRED libxxhash)
 
 set(volume_sources
     allocator.cc attributes.cc backing.cc delegation.cc description.cc entry.cc extents.cc file_lock.cc holder.cc index.cc
-    inode.cc listing.cc lock.cc mapping.cc media.cc names.cc open.cc path_cache.cc path_of.cc range_lock.cc read.cc rename.cc
+    inode.cc journal.cc listing.cc lock.cc mapping.cc media.cc names.cc open.cc path_cache.cc path_of.cc range_lock.cc read.cc rename.cc
     resize.cc segment.cc session.cc transaction.cc version.cc volume.cc walk.cc whole_file.cc write.cc xattr.cc)
 set(keeper_sources
-    check.cc create_state.cc pool.cc pool_file.cc rebuild.cc salvage.cc survey.cc survey_inodes.cc)
+    check.cc create_state.cc cutter.cc pool.cc pool_file.cc rebuild.cc replica.cc salvage.cc survey.cc survey_inodes.cc)
 
 add_library(headpond_fs STATIC ${volume_sources})
 target_include_directories(headpond_fs SYSTEM PRIVATE ${PMEM_INCLUDE_DIRS} ${XXHASH_INCLUDE_DIRS})
@@ -50,7 +50,7 @@ target_compile_options(headpond_fs_trials PRIVATE ${for_tests})
 target_link_libraries(headpond_fs_trials PUBLIC headpond_fs_testing)
 
 headpond_test(fs_test
-              SOURCES file_lock_test.cc file_test.cc names_test.cc numa_test.cc pool_test.cc shortcut_test.cc
+              SOURCES file_lock_test.cc file_test.cc names_test.cc numa_test.cc pool_test.cc replica_test.cc shortcut_test.cc
                       version_test.cc
               LIBRARIES headpond_fs_trials GTest::gmock)
 headpond_test(fs_crash_test

@@ -1,5 +1,6 @@
 #include "fs/allocator.h"
 
+#include "fs/journal.h"
 #include "fs/lock.h"
 #include "fs/segment.h"
 
@@ -75,6 +76,9 @@ void free_storage(Session& session, AllocationList& list) {
     Shared<Allocation>& item = list.items[left - 1];
     const Allocation piece = item.get();
     if (piece == Allocation::kNone) continue;
+    if (volume.replicated()) [[unlikely]] {
+      wait_for_thaw(volume, offset_of(piece), bytes_of(class_of(piece)));
+    }
     const uint32_t index = segment_of(volume, piece);
     enter(session, index, true);
     SegmentSpace(volume, index).give_back(piece);

@@ -16,14 +16,8 @@ bool needs_memory(const Volume& volume, Offset offset) {
   return !in_pool(volume, offset) || volume.medium() == Medium::kDram;
 }
 
-// MADV_COLLAPSE makes a huge page even where tmpfs is set not to. It needs one small page to start from.
 bool back_huge_page(Volume& volume, Offset offset) {
-  if (!back_range(volume, offset, kBlockBytes)) return false;
-  long result = -EAGAIN;
-  for (int attempt = 0; attempt < 3 && result == -EAGAIN; ++attempt) {
-    result = os::call(SYS_madvise, volume.pool_base() + raw(offset), kChunkBytes, kCollapse);
-  }
-  return result == 0;
+  return back_range(volume, offset, kBlockBytes) && make_huge_page(volume.pool_base() + raw(offset));
 }
 
 bool is_backed(const Volume& volume, uint32_t chunk) { return (volume.backing(chunk).get() & kBacked) != 0; }
@@ -42,6 +36,25 @@ uint32_t next_unbacked(const Volume& volume, const Segment& segment, uint64_t wi
 }
 
 }  // namespace
+
+long reserve_addresses(uint64_t bytes) {
+  const long start = os::call(SYS_mmap, 0L, bytes + kChunkBytes, PROT_NONE,
+                              MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1L, 0L);
+  if (start < 0) return start;
+  const long base = static_cast<long>(round_up(start, kChunkBytes));
+  if (base != start) os::call(SYS_munmap, start, base - start);
+  os::call(SYS_munmap, base + bytes, start + kChunkBytes - base);
+  return base;
+}
+
+// MADV_COLLAPSE makes a huge page even where tmpfs is set not to.
+bool make_huge_page(char* chunk) {
+  long result = -EAGAIN;
+  for (int attempt = 0; attempt < 3 && result == -EAGAIN; ++attempt) {
+    result = os::call(SYS_madvise, chunk, kChunkBytes, kCollapse);
+  }
+  return result == 0;
+}
 
 bool back_range(Volume& volume, Offset offset, uint64_t bytes) {
   if (!needs_memory(volume, offset)) return true;
@@ -66,6 +79,10 @@ bool back_chunk(Volume& volume, uint32_t chunk) {
   if ((!huge && !back_range(volume, start, kChunkBytes)) ||
       !back_range(volume, volume.offset_of(&volume.chunk(chunk)), sizeof(ChunkState)) ||
       !back_range(volume, volume.offset_of(&volume.block_class(chunk * kBlocksPerChunk)), kBlocksPerChunk)) {
+    return false;
+  }
+  if (volume.replicated() && in_pool(volume, start) &&
+      !back_range(volume, volume.offset_of(&volume.marks(chunk)), sizeof(ChunkMarks))) {
     return false;
   }
   volume.backing(chunk).fetch_or(huge ? kBacked | kHugePage : kBacked);

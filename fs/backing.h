@@ -6,6 +6,12 @@
 
 namespace headpond::fs {
 
+// Address space that is aligned for huge pages, or a negative errno.
+long reserve_addresses(uint64_t bytes);
+
+// For a mapped chunk of a file on tmpfs, which must have one small page already.
+bool make_huge_page(char* chunk);
+
 bool back_range(Volume& volume, Offset offset, uint64_t bytes);
 
 // A chunk of the pool or the heap, with its ChunkState and its part of the class table.

@@ -39,10 +39,12 @@ StateLayout lay_out(uint64_t pool_bytes, uint32_t slot_count, uint32_t node_coun
   layout.segments = place(2 * layout.segment_count * sizeof(Segment));
   layout.backing = place(all_chunks);
   layout.holders = place((kMaxHolders + 1) * sizeof(uint64_t));
+  layout.marked_chunks = place(round_up(pool_bytes / kChunkBytes, 64) / 8);
   layout.slots = place(slot_count * sizeof(Slot));
   layout.heap = place(heap_bytes, kChunkBytes);
   layout.chunks = place(all_chunks * sizeof(ChunkState));
   layout.heap_classes = place((kMaxBytesBeforeHeap + heap_bytes) / kBlockBytes);
+  layout.marks = place(pool_bytes / kChunkBytes * sizeof(ChunkMarks));
   layout.shadows = place(pool_bytes / sizeof(Inode) * sizeof(Shadow), kChunkBytes);
   layout.total_bytes = round_up(end, kChunkBytes);
   return layout;
@@ -89,7 +91,8 @@ std::string create_state(PoolFile& pool, uint64_t pool_bytes, uint32_t slot_coun
   if (pool.path().size() >= sizeof(header->pool_path))
     return cannot("use the pool", pool.path(), ENAMETOOLONG);
   if (fstat(pool.descriptor(), &identity) != 0 ||
-      getrandom(&header->hash_seed, sizeof(header->hash_seed), 0) < 0) {
+      getrandom(&header->hash_seed, sizeof(header->hash_seed), 0) < 0 ||
+      getrandom(&header->journal.lineage, sizeof(header->journal.lineage), 0) < 0) {
     return cannot("set up the pool", pool.path(), errno);
   }
   const Topology& topology = options.topology;
@@ -102,6 +105,9 @@ std::string create_state(PoolFile& pool, uint64_t pool_bytes, uint32_t slot_coun
   header->medium = pool.medium();
   header->flushes =
       options.force_flush || pool.medium() == Medium::kFsDax || pool.medium() == Medium::kDevDax;
+  header->replication = options.replication;
+  header->journal.lineage |= 1;
+  header->journal.base = options.base;
   header->pool_device = identity.st_dev;
   header->pool_inode = identity.st_ino;
   pool.path().copy(header->pool_path, pool.path().size());
@@ -120,7 +126,9 @@ std::string create_state(PoolFile& pool, uint64_t pool_bytes, uint32_t slot_coun
         error == ENOMEM ? ". It takes about 2.6 times its size in address space. Raise: ulimit -v" : "";
     return cannot("map the pool", pool.path(), error) + advice;
   }
-  if (!back_range(volume, Offset{pool_bytes}, raw(layout.slots) - pool_bytes)) {
+  if (!back_range(volume, Offset{pool_bytes}, raw(layout.slots) - pool_bytes) ||
+      (volume.replicated() &&
+       !back_range(volume, layout.marks, (first_storage_chunk(layout) + 1) * sizeof(ChunkMarks)))) {
     return cannot("write the state file", state_path, ENOSPC);
   }
   start_lifelines(volume);

@@ -1,6 +1,5 @@
 #include "fs/delegation.h"
 
-#include <linux/futex.h>
 #include <sys/uio.h>
 
 #include "fs/lock.h"
@@ -11,8 +10,6 @@ namespace {
 
 // After this a writer takes it that the delegates are all busy, or gone.
 constexpr timespec kPatience{0, 2'000'000};
-
-void wake(Shared<uint32_t>& futex, int threads) { os::call(SYS_futex, &futex, FUTEX_WAKE, threads); }
 
 // Requires the errand's lock.
 bool copy(const Volume& volume, const Errand& errand) {
@@ -38,6 +35,7 @@ bool copy_by_delegate(Session& session, char* to, const char* from, uint64_t byt
   const uint32_t node = volume.layout().node_of(volume.chunk(raw(offset) / kChunkBytes).segment);
   if (node == volume.current_node() || os::pid_namespace() != header.delegates_namespace.get()) return false;
 
+  volume.media().prepare(to, bytes);
   Errand& errand = session.slot().errand;
   const volatile uint64_t token = header.hash_seed + errand.token.get() + session.index() + 1;
   errand.node.set(node);
@@ -48,9 +46,8 @@ bool copy_by_delegate(Session& session, char* to, const char* from, uint64_t byt
   errand.token_address.set(reinterpret_cast<uint64_t>(&token));
   errand.token.set(token);
   errand.state.set(Errand::kAsked);
-  header.doorbells[node].fetch_add(1);
-  wake(header.doorbells[node], 1);
-  os::call(SYS_futex, &errand.state, FUTEX_WAIT, Errand::kAsked, &kPatience);
+  os::ring(header.doorbells[node], 1);
+  os::wait(errand.state, Errand::kAsked, &kPatience);
   wait_until_free(session, errand.lock);
   const bool done = errand.state.get() == Errand::kDone;
   withdraw_errand(session);
@@ -71,10 +68,7 @@ void withdraw_errand(Session& session) {
 void run_errands(Session& session, uint32_t node, const std::stop_token& stop) {
   Volume& volume = session.volume();
   Shared<uint32_t>& doorbell = volume.header().doorbells[node];
-  const std::stop_callback ring(stop, [&doorbell] {
-    doorbell.fetch_add(1);
-    wake(doorbell, INT32_MAX);
-  });
+  const std::stop_callback ring(stop, [&doorbell] { os::ring(doorbell); });
   volume.header().delegates_namespace.set(os::pid_namespace());
   volume.header().delegates_pid.set(static_cast<pid_t>(os::call(SYS_getpid)));
   for (uint32_t rung = doorbell.get(); !stop.stop_requested(); rung = doorbell.get()) {
@@ -85,9 +79,9 @@ void run_errands(Session& session, uint32_t node, const std::stop_token& stop) {
       if (try_lock(session, errand.lock) != 0 || errand.state.get() != Errand::kAsked) continue;
       errand.state.replace(Errand::kAsked, copy(volume, errand) ? Errand::kDone : Errand::kNone);
       locks.release();
-      wake(errand.state, 1);
+      os::wake(errand.state, 1);
     }
-    os::call(SYS_futex, &doorbell, FUTEX_WAIT, rung, nullptr);
+    os::wait(doorbell, rung, nullptr);
   }
 }
 

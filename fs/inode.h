@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "fs/journal.h"
 #include "fs/lock.h"
 #include "fs/transaction.h"
 
@@ -101,6 +102,7 @@ void reclaim(Session& session);
 // takes, and before it reports ENOSPC tries once to make room.
 template <typename Attempt>
 Status until_done(Session& session, Attempt attempt) {
+  const ChangeScope change(session);
   for (bool reclaimed = false;;) {
     LockScope locks(session);
     const Status status = attempt();

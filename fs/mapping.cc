@@ -86,7 +86,7 @@ Status map_range(Session& session, Description description, uint64_t offset, uin
 void flush_mapped(Session& session, const Handle& file, uint64_t offset, uint64_t length) {
   Volume& volume = session.volume();
   const uint64_t end = std::min(offset + length, file.inode->size.get());
-  for (uint64_t at = offset; volume.media().flushes() && at < end;) {
+  for (uint64_t at = offset; volume.media().watches() && at < end;) {
     const Span span = find_span(volume, *file.inode, at);
     if (span.extent.has_bytes())
       volume.media().flush(volume.data(span.storage_at(at)), std::min(span.end, end) - at);

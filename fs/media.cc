@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <libpmem.h>
 
-#include "fs/format.h"
+#include "fs/journal.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>
@@ -47,6 +47,20 @@ Status load_libpmem(Persistence& result) {
                      find(library, "pmem_memset_nodrain", result.fill);
   errno = saved;
   return found ? 0 : ELIBACC;
+}
+
+// Marking first covers a writer that is killed half way.
+bool Media::prepare(const char* to, size_t bytes) const {
+  if (journaled()) {
+    wait_for_thaw(*journal_, journal_->offset_of(to), bytes);
+    mark_changed(*journal_, journal_->offset_of(to), bytes);
+  }
+  return flushes();
+}
+
+void Media::flush_watched(const void* address, size_t bytes) const {
+  if (journaled()) mark_changed(*journal_, journal_->offset_of(address), bytes);
+  if (flushes()) persistence_.flush(address, bytes);
 }
 
 void Media::stream(char* to, const char* from, size_t bytes) {

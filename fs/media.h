@@ -24,15 +24,27 @@ Status load_libpmem(Persistence& result);
 inline thread_local std::source_location last_fence;
 #endif
 
-// Without a Persistence, flushes and fences do nothing.
+class Volume;
+
+// Every change to core state passes through here: to be flushed, if there is a Persistence, and to be marked,
+// if there is a journal.
 class Media {
  public:
-  void use(const Persistence& persistence) { persistence_ = persistence; }
+  void use(const Persistence& persistence) {
+    persistence_ = persistence;
+    watches_ = flushes() || journaled();
+  }
+  void journal_to(const Volume& volume) {
+    journal_ = &volume;
+    watches_ = true;
+  }
   bool flushes() const { return persistence_.flush != nullptr; }
+  bool journaled() const { return journal_ != nullptr; }
+  bool watches() const { return watches_; }
 
   void flush(const void* address, size_t bytes) const {
-    if (flushes()) [[unlikely]] {
-      persistence_.flush(address, bytes);
+    if (watches_) [[unlikely]] {
+      flush_watched(address, bytes);
     }
   }
   template <typename T>
@@ -52,7 +64,7 @@ class Media {
 
   // These two flush what they write. Other threads see it before any store that follows the next fence().
   void copy(char* to, const char* from, size_t bytes) const {
-    if (flushes()) [[unlikely]] {
+    if (watches_ && prepare(to, bytes)) [[unlikely]] {
       persistence_.copy(to, from, bytes);
     } else if (bytes < kBlockBytes) {
       std::memcpy(to, from, bytes);
@@ -61,17 +73,24 @@ class Media {
     }
   }
   void zero(char* to, size_t bytes) const {
-    if (flushes()) [[unlikely]] {
+    if (watches_ && prepare(to, bytes)) [[unlikely]] {
       persistence_.fill(to, 0, bytes);
     } else {
       std::memset(to, 0, bytes);
     }
   }
 
+  // Before bytes of the pool are written by other means than those two. Returns flushes().
+  bool prepare(const char* to, size_t bytes) const;
+
  private:
+  void flush_watched(const void* address, size_t bytes) const;
+
   // Copies around the cache, which saves reading the old bytes first.
   static void stream(char* to, const char* from, size_t bytes);
 
+  bool watches_ = false;
+  const Volume* journal_ = nullptr;
   Persistence persistence_{};
 };
 

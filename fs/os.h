@@ -2,12 +2,14 @@
 #pragma once
 
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <ctime>
 
+#include "fs/shared.h"
 #include "fs/types.h"
 
 namespace headpond::fs::os {
@@ -29,6 +31,16 @@ inline Time now() {
   timespec time;
   clock_gettime(CLOCK_REALTIME_COARSE, &time);
   return time.tv_sec * kNanosecondsPerSecond + time.tv_nsec;
+}
+
+// Sleeps while a futex holds `value`, but may return at any time.
+inline void wait(const Shared<uint32_t>& futex, uint32_t value, const timespec* limit) {
+  call(SYS_futex, &futex, FUTEX_WAIT, value, limit);
+}
+inline void wake(const Shared<uint32_t>& futex, int threads) { call(SYS_futex, &futex, FUTEX_WAKE, threads); }
+inline void ring(Shared<uint32_t>& futex, int threads = INT32_MAX) {
+  futex.fetch_add(1);
+  wake(futex, threads);
 }
 
 // What tells this process's namespace of process ids from others. 0 if that is not known.

@@ -57,7 +57,7 @@ Status set_in_use(Volume& volume, bool in_use) {
   superblock.in_use.set(in_use ? 1 : 0);
   volume.media().flush(superblock);
   volume.media().fence();
-  return volume.sync();
+  return volume.write_back();
 }
 
 bool is_idle(const Volume& volume) {
@@ -130,7 +130,7 @@ bool Pool::close(std::string& error) {
   }
   // If a stopped process is still inside a call, the volume stays marked as in use, and opening it sorts that
   // out.
-  Status failure = volume_.sync();
+  Status failure = volume_.write_back();
   if (failure == 0 && idle) failure = set_in_use(volume_, false);
   if (failure != 0) error = cannot("write back the pool", volume_.pool_path(), failure);
   return failure == 0;

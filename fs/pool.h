@@ -18,7 +18,10 @@ struct PoolOptions {
   // Of a new pool, rounded down to 2 MiB; 0 means all of a device. A pool that holds a volume keeps its size.
   uint64_t size_bytes = 0;
   bool force_flush = false;  // Treat the pool as persistent memory whatever it is, to measure that path.
-  Topology topology;         // Counts only in DRAM: other media are where they are.
+  Replication replication = Replication::kOff;
+  Position
+      base;  // If the pool was a replica: what Replica::release gave. Its peers then need only what follows.
+  Topology topology;  // Counts only in DRAM: other media are where they are.
 };
 
 // Every `error` is a sentence for the user, with the cause and the next step.

@@ -147,7 +147,7 @@ Status format(Volume& volume) {
   image.magic = 0;
   media.copy(volume.pool_base(), reinterpret_cast<const char*>(&image), sizeof(image));
   media.fence();  // The pool is not a volume until all of it is there.
-  if (const Status error = volume.sync()) return error;
+  if (const Status error = volume.write_back()) return error;
   volume.superblock().magic = kPoolMagic;  // Marking the volume as in use makes this durable.
   return 0;
 }

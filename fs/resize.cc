@@ -155,8 +155,10 @@ Status sync(Session& session, Description description) {
   const Opened opened(session.volume(), description);
   if (opened.path_only()) return EBADF;
   if (opened.file.shadow->pins.get() != 0) {
-    const LockScope locked(session, opened.file.shadow->lock);
-    flush_mapped(session, opened.file, 0, opened.file.inode->size.get());
+    with_inode(session, opened.file.node, [&](const Handle& file) {
+      flush_mapped(session, file, 0, file.inode->size.get());
+      return 0;
+    });
   }
   return session.volume().sync();
 }

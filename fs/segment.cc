@@ -1,6 +1,7 @@
 #include "fs/segment.h"
 
 #include "fs/backing.h"
+#include "fs/journal.h"
 
 namespace headpond::fs {
 namespace {
@@ -143,6 +144,7 @@ void SegmentSpace::remove_slab(uint32_t block, Class of) {
   volume_.block_class(block).set(Class::kNone);
   volume_.media().flush(volume_.block_class(block));
   volume_.media().fence();  // Before the block holds a file's bytes, which could look like entries.
+  if (volume_.replicated()) mark_freed(volume_, Offset{block * kBlockBytes}, kBlockBytes);
   relist_chunk(block / kBlocksPerChunk);
 }
 
@@ -180,6 +182,10 @@ void SegmentSpace::force_free(Allocation piece) {
 void SegmentSpace::give_back(Allocation piece) {
   const Class of = class_of(piece);
   const uint32_t block = raw(offset_of(piece)) / kBlockBytes;
+  // Recovery reads inodes and entries even when they are free.
+  if (volume_.replicated() && of != Class::kInode && !is_entry(of)) [[unlikely]] {
+    mark_freed(volume_, offset_of(piece), bytes_of(of));
+  }
   force_free(piece);
   segment_.used_bytes.set(segment_.used_bytes.get() - bytes_of(of));
   if (of >= Class::kRun0) return relist_chunk(block / kBlocksPerChunk);

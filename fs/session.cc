@@ -43,9 +43,14 @@ Status back_slots(Volume& volume, uint32_t index) {
 
 }  // namespace
 
+bool has_living_owner(const Volume& volume, const Lock& lock) {
+  const uint64_t owner = lock.word.get() & Lock::kOwnerMask;
+  return owner != 0 && (futex_of(lifeline(volume, owner - 1)) & FUTEX_OWNER_DIED) == 0;
+}
+
 bool is_busy(const Slot& slot) {
-  return slot.held.count.get() != 0 || slot.segment.get() != Offset::kNone || slot.progress.get() != 0 ||
-         slot.fresh.count.get() != 0 || slot.doomed.get() != InodeId::kNone ||
+  return slot.changing.get() != 0 || slot.held.count.get() != 0 || slot.segment.get() != Offset::kNone ||
+         slot.progress.get() != 0 || slot.fresh.count.get() != 0 || slot.doomed.get() != InodeId::kNone ||
          slot.range.node.get() != Node::kNone;
 }
 
@@ -89,6 +94,7 @@ void Session::abandon() {
   slot_->waiting.word.set(Offset::kNone);
   unlock_owned(*this);
   destroy_doomed(*this);
+  slot_->changing.set(0);
 }
 
 bool Session::repair_if_dead(uint32_t index) {

@@ -67,6 +67,9 @@ class Session {
   WalkMemory walks_;
 };
 
+// Whether a lock is held, by a thread that lives.
+bool has_living_owner(const Volume& volume, const Lock& lock);
+
 // Whether a slot's thread is in the middle of a change.
 bool is_busy(const Slot& slot);
 

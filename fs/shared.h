@@ -37,6 +37,7 @@ class Shared {
   }
 
   T fetch_add(T amount) { return value_.fetch_add(amount, std::memory_order_seq_cst); }
+  T fetch_and(T bits) { return value_.fetch_and(bits, std::memory_order_seq_cst); }
   T fetch_or(T bits) { return value_.fetch_or(bits, std::memory_order_seq_cst); }
 
   void raise_to(T value) {

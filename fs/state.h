@@ -10,9 +10,12 @@
 namespace headpond::fs {
 
 // Change it with any change to this file, or to how its structures are used.
-inline constexpr uint64_t kStateMagic = 0x4850'5354'0000'0002;
+inline constexpr uint64_t kStateMagic = 0x4850'5354'0000'0003;
 
 enum class Medium : uint32_t { kDram, kFile, kFsDax, kDevDax };
+
+// Whether a sync waits for the replicas. See journal.h.
+enum class Replication : uint32_t { kOff, kPessimistic, kOptimistic };
 
 // A lock that names its owner's slot, with a version for readers that take no lock.
 struct Lock {
@@ -165,6 +168,7 @@ struct alignas(1024) Slot {
   Errand errand;
 
   SharedList<Offset, 15> held;   // Locks that it has or is trying for; their words say which.
+  Shared<uint32_t> changing;     // Only with a journal: the depth of its ChangeScopes.
   Shared<Offset> segment;        // The same, for the one segment that it may hold.
   Shared<uint64_t> progress;     // A Phase; above it a byte each for the counts of core and auxiliary stores.
   Shared<InodeId> doomed;        // An inode that nothing reaches any more, still to be taken apart.
@@ -216,6 +220,39 @@ struct alignas(256) Segment {
   Shared<uint32_t> next_inode_chunk;  // If not 0, its shadows will be needed soon.
 };
 
+// The journal's part for one chunk of the pool.
+struct ChunkMarks {
+  Shared<uint64_t> blocks[ChunkState::kWords];  // A bit for each block that has marked lines.
+  Shared<uint64_t> frozen[ChunkState::kWords];  // And for each that a batch still has to read.
+  Shared<uint64_t> lines[kBlocksPerChunk];      // A bit for each line that has changed since the last cut.
+  uint64_t block_cuts[kBlocksPerChunk];         // The last cut that had a change to each block.
+  alignas(kLineBytes) uint64_t chunk_cut;       // And to any, or to which of them are in use.
+};
+
+// A state of a volume that replicas can have: the volume as one of its cuts found it.
+struct Position {
+  uint64_t lineage = 0;  // Drawn anew whenever the pool is opened. 0 for an empty replica.
+  uint64_t cut = 0;
+  bool operator==(const Position&) const = default;
+};
+
+struct alignas(kLineBytes) JournalState {
+  Lock lock;  // The Cutter's, for life. What it has set below counts only while it lives.
+  Shared<uint32_t> paused;
+  Shared<uint32_t> has_frozen;
+  Shared<uint32_t> has_marks;
+  Shared<uint32_t> fenced;
+  Shared<uint64_t> wake_blocks, max_blocks;  // Of the backlog. 0 for no bound.
+  uint64_t lineage;
+  Position base;
+
+  alignas(kLineBytes) Shared<uint64_t> backlog_blocks;
+  Shared<uint64_t> last_cut, wanted_cut, acknowledged_cut;
+  Shared<uint32_t> doorbell;  // A futex for the Cutter.
+  Shared<uint32_t> verdicts;  // And one for those who sync.
+  Shared<uint32_t> failures;
+};
+
 // Which of a chunk's memory is backed.
 enum Backing : uint8_t { kBacked = 1, kHugePage = 2, kShadowsBacked = 4 };
 
@@ -227,7 +264,8 @@ struct StateLayout {
   uint32_t segment_count;  // Of the pool; as many again follow for the heap.
   uint32_t node_count;     // NUMA nodes, among which the segments are shared out in order.
   Offset lifelines, segments, backing, holders;  // Backed from the start.
-  Offset slots, heap, chunks, heap_classes, shadows;
+  Offset marked_chunks;  // A bit for each ChunkMarks with something to cut. Backed too.
+  Offset slots, heap, chunks, heap_classes, marks, shadows;
 
   uint32_t first_segment_of(uint32_t node) const {
     return (node * segment_count + node_count - 1) / node_count;
@@ -244,6 +282,7 @@ struct StateHeader {
   Medium medium;
   bool flushes;  // Stores to the pool need flushing to last.
   uint64_t hash_seed;
+  Replication replication;
   Node root;
   Shared<uint64_t> device;
   Shared<uint32_t> mounted;
@@ -261,6 +300,8 @@ struct StateHeader {
   Shared<uint32_t> slots_used;
   Shared<uint32_t> holders_used;
   Shared<uint64_t> holder_serial;
+
+  JournalState journal;
 };
 
 static_assert(sizeof(Shadow) == kLineBytes && sizeof(Bucket) == bytes_of(Class::kBucket) &&

@@ -5,7 +5,9 @@
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
+#include "fs/backing.h"
 #include "fs/bridge.h"
+#include "fs/journal.h"
 #include "fs/os.h"
 
 namespace headpond::fs {
@@ -22,17 +24,6 @@ Status read_header(const os::File& state, StateHeader& header, size_t bytes) {
 // Room after the state for the private table of mapped chunks.
 uint64_t reserved_bytes(const StateLayout& layout) {
   return layout.total_bytes + round_up(layout.pool_bytes / kChunkBytes, kBlockBytes);
-}
-
-// Address space that is aligned for huge pages.
-long reserve(uint64_t bytes) {
-  const long start = os::call(SYS_mmap, 0L, bytes + kChunkBytes, PROT_NONE,
-                              MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1L, 0L);
-  if (start < 0) return start;
-  const long base = static_cast<long>(round_up(start, kChunkBytes));
-  if (base != start) os::call(SYS_munmap, start, base - start);
-  os::call(SYS_munmap, base + bytes, start + kChunkBytes - base);
-  return base;
 }
 
 Status map_at(uint64_t address, uint64_t bytes, int flags, long descriptor) {
@@ -80,7 +71,7 @@ Status Volume::map(int state, const StateHeader& header) {
 
   const StateLayout& layout = header.layout;
   const uint64_t reserved = reserved_bytes(layout);
-  const long base = reserve(reserved);
+  const long base = reserve_addresses(reserved);
   if (base < 0) return static_cast<Status>(-base);
   const uint64_t table = base + layout.total_bytes;
   const int sharing = header.medium == Medium::kFsDax ? MAP_SHARED_VALIDATE | MAP_SYNC : MAP_SHARED;
@@ -100,6 +91,7 @@ Status Volume::map(int state, const StateHeader& header) {
   header_ = reinterpret_cast<StateHeader*>(base + layout.pool_bytes);
   chunks_mapped_ = reinterpret_cast<Shared<uint8_t>*>(table);
   base_ = reinterpret_cast<char*>(base);
+  if (header.replication != Replication::kOff) media_.journal_to(*this);
   return 0;
 }
 
@@ -175,6 +167,11 @@ Activity Volume::activity() const {
 }
 
 Status Volume::sync() const {
+  if (const Status error = write_back()) return error;
+  return header_->replication == Replication::kPessimistic ? wait_for_replicas(*this) : 0;
+}
+
+Status Volume::write_back() const {
   if (medium() != Medium::kFile) return 0;
   return static_cast<Status>(-os::call(SYS_msync, base_, size_bytes(), MS_SYNC));
 }

@@ -51,8 +51,11 @@ class Volume {
   void describe(struct statfs& result) const;
   Activity activity() const;
 
-  // Writes the whole of a file pool back, as syncfs does.
+  bool replicated() const { return media_.journaled(); }
+
+  // As syncfs: write_back, and with pessimistic replication wait_for_replicas.
   Status sync() const;
+  Status write_back() const;  // The whole of a file pool.
 
   // This process's own choices, which it may make before it attaches.
   PathCache& paths() { return paths_; }
@@ -84,6 +87,7 @@ class Volume {
   Slot& slot(uint32_t index) const { return at<Slot>(layout_.slots, index); }
   Segment& segment(uint32_t index) const { return at<Segment>(layout_.segments, index); }
   ChunkState& chunk(uint32_t index) const { return at<ChunkState>(layout_.chunks, index); }
+  ChunkMarks& marks(uint32_t chunk) const { return at<ChunkMarks>(layout_.marks, chunk); }
   Shared<uint8_t>& backing(uint32_t chunk) const { return at<Shared<uint8_t>>(layout_.backing, chunk); }
 
   // A block's byte in the class table, of the pool or of the heap.
