@@ -68,7 +68,7 @@ long put_by_renaming(const char* path, std::string_view bytes) {
   if (path == nullptr) return -EFAULT;
   const std::string_view whole = path;
   const size_t name_start = whole.rfind('/') + 1;
-  const std::string_view name = whole.substr(name_start);
+  const std::string_view name = path + name_start;
   if (name.empty() || name == "." || name == "..") return whole.empty() ? -ENOENT : -EISDIR;
   uint64_t unique = 0;
   if (getrandom(&unique, sizeof unique, 0) < 0) return -errno;
