@@ -5,7 +5,7 @@ import re
 
 import support
 from cluster import USERS
-from slurm_jobs import STAGE_OUT, WRITE, change_site, fail_to_stage_out, files_in, kept_on
+from slurm_jobs import STAGE_OUT, WRITE, WRITE_ON_EACH, change_site, fail_to_stage_out, files_in, kept_on
 
 
 def test_failed_stage_out_holds_back_dependent_jobs_until_the_user_retries(cluster):
@@ -128,13 +128,28 @@ def test_retry_may_replace_what_its_own_node_delivered(cluster):
     assert files_in(cluster.work / "results") == {"out": "later\n"}
 
 
-def test_wrong_source_of_a_cancelled_job_keeps_its_first_nodes_buffer(cluster):
-    job = cluster.submit(WRITE + "echo ready; sleep 100", "--nodelist=n1,n2", "--bb-stage-out=typo:results")
+def cancelled(cluster, script, *options):
+    job = cluster.submit(script + "echo ready; sleep 100", "--nodelist=n1,n2", *options)
     job.wait_for_output("ready")
     cluster.run("scancel", job.id)
     job.wait()
+    return job
+
+
+def test_wrong_source_of_a_cancelled_job_keeps_every_buffer_that_was_written(cluster):
+    change_site(cluster, 'drain-deadline = "3s"')
+    job = cancelled(cluster, WRITE_ON_EACH + "mkdir results; date > results/log\n", "--bb-stage-out=typo:results")
     assert "cannot stage out typo" in job.output()
-    cluster.run("headpond", "kept", "purge", f"job-{job.id}", node="n1")
+    for node in ("n1", "n2"):
+        cluster.run("headpond", "kept", "retry", f"job-{job.id}", f"--stage-out=out:{cluster.work}/new", node=node)
+    assert files_in(cluster.work / "new") == {"n1": "data\n", "n2": "data\n"}
+
+
+def test_cancelled_job_keeps_no_buffer_for_a_source_that_another_node_had(cluster):
+    script = "srun sh -c 'touch $HEADPOND_DIR/scratch'\nsrun -N1 -wn2 sh -c 'echo data > $HEADPOND_DIR/out'\n"
+    cancelled(cluster, script, "--bb-stage-out=out:results/%N")
+    assert files_in(cluster.work / "results") == {"n2": "data\n"}
+    assert kept_on(cluster, "n1") == []
 
 
 CRASH = """

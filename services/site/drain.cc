@@ -15,6 +15,7 @@
 #include "services/base/volume_access.h"
 #include "services/buffer/mount_point.h"
 #include "services/command/manifest.h"
+#include "services/site/evidence.h"
 #include "services/site/kept.h"
 #include "services/site/notes.h"
 #include "services/site/process.h"
@@ -51,6 +52,7 @@ struct Drained {
   Routes owed;
   std::string failure;
   bool untouched = false;
+  int64_t started_ns = 0;
 };
 
 void add_line(std::string& text, const std::string& line) { text += (text.empty() ? "" : "\n") + line; }
@@ -60,7 +62,8 @@ Drained drain(const Slot& slot, Control& control, const Routes& routes, bool ski
   const BufferStatus status = insist(control, {}).status;
   const fs::Activity& done = status.activity;
   Drained drained{.untouched = done.writes + done.creates + done.renames + done.other_changes ==
-                               status.record.changes_after_stage_in};
+                               status.record.changes_after_stage_in,
+                  .started_ns = status.record.started_ns};
   const std::vector<bool> absent = which_are_absent(control.home(), status.record.mount, routes);
   Routes present;
   for (size_t index = 0; index < routes.size(); ++index) {
@@ -129,6 +132,15 @@ std::string owe_absent(const Notes& notes, const std::vector<size_t>& places, co
   notes.write(note::kFailure, failure);
   notes.write_routes(note::kOwed, owed);
   return failure;
+}
+
+bool has_another_node_delivered(const Slot& slot, const Notes& notes, int64_t started_ns) {
+  constexpr uint64_t kMaxPatienceMs = 15'000;
+  Words paths;
+  for (const Route& route : notes.read_routes(note::kTargets).value_or(Routes()))
+    paths.push_back(route.destination);
+  const std::chrono::milliseconds patience(std::min(slot.drain_seconds * 1000 / 2, kMaxPatienceMs));
+  return slot.node_count > 1 && has_job_delivered(paths, job_id_of(slot), started_ns, patience);
 }
 
 std::string how_to_retry(const Slot& slot) {
@@ -213,10 +225,11 @@ int drain_in_epilog(const Slot& slot) {
   const Notes notes(slot);
   try {
     const Drained drained = drain_once(slot, notes);
-    // No node knows what the others have. But if the first has no source at all, the paths are likely wrong.
+    if (drained.absent.empty() || notes.read(note::kUntouched)) return 0;
+    // A job that was cut short may lack some sources. If no node has any, the paths are likely wrong.
     const bool has_none = drained.absent.size() == notes.read_routes(note::kPlan).value_or(Routes()).size();
     const bool had_time = slot.node_count == 1 && !notes.read(note::kScript);
-    if (had_time || (has_none && slot.node_index == 0))
+    if (had_time || (has_none && !has_another_node_delivered(slot, notes, drained.started_ns)))
       owe_absent(notes, drained.absent, "it is not in the buffer");
   } catch (const Failure& failure) {
     notes.write(note::kFailure, failure.what());

@@ -26,6 +26,25 @@ Placeholders letters_of(const Slot& slot) {
           {'u', slot.user}};
 }
 
+// Each destination, up to the first name in it that differs between nodes.
+std::vector<Route> targets_of(const Slot& slot, const JobRequest& request) {
+  constexpr const char* kAnyNode = "\x01";
+  const Placeholders own = letters_of(slot);
+  Placeholders letters = own;
+  letters['N'] = letters['n'] = kAnyNode;
+  std::vector<Route> routes;
+  for (const std::string& text : request.stage_out) {
+    const bool is_own_manifest = text.starts_with('@') && expand(text, letters) != expand(text, own);
+    for (Route route :
+         read_routes({text}, Direction::kOut, slot.mount_path(), is_own_manifest ? own : letters)) {
+      if (const size_t at = route.destination.find(kAnyNode); at != std::string::npos)
+        route.destination.resize(route.destination.rfind('/', at) + 1);
+      routes.push_back(route);
+    }
+  }
+  return routes;
+}
+
 // Here and not in the prolog, which knows no array index and cannot write to the job's output.
 void stage_in(const Slot& slot, const JobRequest& request, Control& control, const Notes& notes) {
   const std::string directory = working_directory_of(slot);
@@ -45,6 +64,7 @@ void stage_in(const Slot& slot, const JobRequest& request, Control& control, con
     if (!request.preload) throw Failure(lack + ", so --bb-no-preload leaves no way into the buffer");
     tell_user(lack + "\nOnly programs under the preload can use the buffer.");
   }
+  if (slot.node_count > 1) notes.write_routes(note::kTargets, targets_of(slot, request));
   notes.write_routes(note::kPlan, plan);
 }
 

@@ -48,6 +48,8 @@ JobRequest request_of(const Slot& slot) { return decode_request(read_request_fil
 
 std::string working_directory_of(const Slot& slot) { return read_request_file(slot).second; }
 
+std::string job_id_of(const Slot& slot) { return slot.name + "-" + request_of(slot).stamp; }
+
 Home home_of(const Slot& slot) { return Home(canonical_path(slot.runtime_path()) + "/" + slot.name); }
 
 void start_daemon(const Slot& slot, const std::string& name, const std::string& mount) {
@@ -58,7 +60,7 @@ void start_daemon(const Slot& slot, const std::string& name, const std::string& 
   };
   give("pool", slot.pool_path());
   give("size", std::to_string(slot.size_bytes));
-  if (slot.node_count > 1) give("job", slot.name + "-" + request.stamp);
+  if (slot.node_count > 1) give("job", job_id_of(slot));
   if (mount.empty()) give("no-fuse", "true");
   give("mount", mount.empty() ? Home::named(name).path() + ".mount" : mount);
   umask(request.umask & (S_IRWXG | S_IRWXO));

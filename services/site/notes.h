@@ -10,6 +10,7 @@ namespace headpond::services {
 namespace note {
 inline constexpr const char* kRefusal = "refusal";      // Why stage-in failed.
 inline constexpr const char* kPlan = "plan";            // What to stage out. Written once stage-in is done.
+inline constexpr const char* kTargets = "targets";      // Where any of the job's nodes stage out to.
 inline constexpr const char* kBegun = "begun";          // The stage-outs that the job itself left unfinished.
 inline constexpr const char* kOwed = "owed";            // What is left to stage out, after a drain.
 inline constexpr const char* kFailure = "failure";      // Why any is left.
@@ -35,6 +36,9 @@ class Notes {
 
 JobRequest request_of(const Slot& slot);
 std::string working_directory_of(const Slot& slot);
+
+// What `--job` is for its buffers.
+std::string job_id_of(const Slot& slot);
 
 // The job's buffer, whose home is in the slot's runtime directory.
 Home home_of(const Slot& slot);
