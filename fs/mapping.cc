@@ -31,6 +31,7 @@ void gather_if_first(Session& session, const Handle& file) {
   const uint32_t flags = file.shadow->flags.get();
   file.shadow->flags.set(flags | Shadow::kMapped);
   if ((flags & Shadow::kMapped) != 0 || file.inode->allocated.get() <= kSmallFileBytes) return;
+  if (file.shadow->pins.get() > 1) return;  // Its blocks may be on loan: see lending.h.
   begin_change(file.shadow->lock);
   gather_extents(session, *file.inode);
 }

@@ -1,0 +1,108 @@
+#include "fs/lending.h"
+
+#include "fs/extents.h"
+#include "fs/open_file.h"
+#include "fs/os.h"
+#include "fs/range_lock.h"
+
+namespace headpond::fs {
+namespace {
+
+// An inline file moves when it grows, pinned or not.
+bool can_lend(const Opened& opened, uint64_t offset, uint64_t length) {
+  const uint64_t size = opened.file.inode->size.get();
+  return opened.record.type.get() == S_IFREG && opened.file.shadow->pins.get() != 0 && length != 0 &&
+         offset < size && length <= size - offset && opened.file.inode->data.get().kind() != Extent::kInline;
+}
+
+Status report(const Volume& volume, Inode& inode, uint64_t first, uint64_t end, bool needs_bytes,
+              Callback<Status(const MappedRun&)> take) {
+  MappedRun run{first, 0, 0};
+  for (uint64_t at = first; at < end;) {
+    const Span span = find_span(volume, inode, at);
+    if (needs_bytes ? !span.extent.has_bytes() : span.extent.is_zero()) return ENOTSUP;
+    const Offset storage = span.storage_at(at);
+    volume.data(storage);  // Enters it in the page tables, all at once.
+    if (raw(storage) != run.pool_offset + run.length) {
+      if (const Status error = run.length == 0 ? 0 : take(run)) return error;
+      run = {at, raw(storage), 0};
+    }
+    at = std::min(span.end, end);
+    run.length = at - run.file_offset;
+  }
+  return take(run);
+}
+
+// An unwritten extent becomes readable as a whole, so none may reach out of the range.
+Status reserve(Session& session, Inode& inode, uint64_t first, uint64_t end) {
+  for (uint64_t at = first; at < end;) {
+    const Span span = find_span(session.volume(), inode, at);
+    if (span.extent.is_zero()) {
+      if (const Status error = fill_hole(session, inode, at, end - at)) return error;
+      continue;
+    }
+    if (span.extent.kind() == Extent::kUnwritten && (span.start < first || span.end > end)) return ENOTSUP;
+    at = span.end;
+  }
+  return 0;
+}
+
+}  // namespace
+
+Status lend_to_read(Session& session, Description description, uint64_t offset, uint64_t length,
+                    Callback<Status(const MappedRun&)> take) {
+  const Opened opened(session.volume(), description);
+  if (!opened.readable()) return EBADF;
+  const Status refusal = with_inode(session, opened.file.node, [&](const Handle& /*file*/) {
+    return can_lend(opened, offset, length) ? 0 : ENOTSUP;
+  });
+  if (refusal != 0) return refusal;
+  const Status error = report(session.volume(), *opened.file.inode, offset, offset + length, true, take);
+  if (error != 0) return error;
+  count(session.slot().reads);
+  count(session.slot().bytes_read, length);
+  return 0;
+}
+
+Status lend_to_write(Session& session, Description description, uint64_t offset, uint64_t length,
+                     Callback<Status(const MappedRun&)> take) {
+  const Opened opened(session.volume(), description);
+  if (!opened.writable()) return EBADF;
+  Inode& inode = *opened.file.inode;
+  const uint64_t end = offset + length;
+  const Status error = with_drained(session, opened.file, [&] {
+    const bool aligned = offset % kBlockBytes == 0 && (end % kBlockBytes == 0 || end == inode.size.get());
+    if (!aligned || !can_lend(opened, offset, length)) return ENOTSUP;
+    return reserve(session, inode, offset, round_up(end, kBlockBytes));
+  });
+  return error != 0 ? error : report(session.volume(), inode, offset, end, false, take);
+}
+
+Status finish_lent_write(Session& session, Description description, uint64_t offset, uint64_t length) {
+  Volume& volume = session.volume();
+  const Opened opened(volume, description);
+  Inode& inode = *opened.file.inode;
+  const uint64_t end = offset + length;
+  const Status error = with_drained(session, opened.file, [&] {
+    for (uint64_t at = offset; at < end;) {
+      const Span span = find_span(volume, inode, at);
+      const uint64_t stop = std::min(span.end, end);
+      if (!span.extent.is_zero()) volume.media().flush(volume.data(span.storage_at(at)), stop - at);
+      if (span.extent.kind() == Extent::kUnwritten) {
+        if (stop < span.end) volume.media().zero(volume.data(span.storage_at(stop)), span.end - stop);
+        Transaction transaction(session);  // Its first fence makes the bytes durable before they can be read.
+        transaction.set(*span.link, span.extent.as(Extent::kLocal));
+        transaction.commit();
+      }
+      at = stop;
+    }
+    touch_modified(volume, inode, os::now());
+    Transaction(session).commit(
+        {.operation = Operation::kWrite, .node = opened.file.node, .offset = offset, .length = length});
+    return 0;
+  });
+  if (error == 0) count(session.slot().bytes_written, length);
+  return error;
+}
+
+}  // namespace headpond::fs
