@@ -95,6 +95,13 @@ Route make_route_out(const std::string& source, const std::string& destination, 
   return {buffer_side(source, mount), host_side(destination, mount)};
 }
 
+std::string parse_place(std::string_view text, const std::string& mount, std::string& node) {
+  const std::vector<std::string> parts = split_at_colons(text, {});
+  if (parts.size() > 2) refuse_form("stage copy", text, "NODE:PATH");
+  if (parts.size() == 2) node = parts[0];
+  return buffer_side(parts.back(), mount);
+}
+
 std::vector<Route> without(const std::vector<Route>& routes, const std::vector<Route>& others) {
   std::set<Route> seen(others.begin(), others.end());
   std::vector<Route> rest;

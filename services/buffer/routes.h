@@ -20,6 +20,9 @@ Route parse_stage_out(std::string_view text, const std::string& mount, const Pla
 Route make_route_in(const std::string& source, const std::string& destination, const std::string& mount);
 Route make_route_out(const std::string& source, const std::string& destination, const std::string& mount);
 
+// "NODE:PATH", or a path on this node, for which `node` is left empty. Returns the path.
+std::string parse_place(std::string_view text, const std::string& mount, std::string& node);
+
 // Those of `routes` that are not among `others`, each once.
 std::vector<Route> without(const std::vector<Route>& routes, const std::vector<Route>& others);
 

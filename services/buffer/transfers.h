@@ -17,6 +17,16 @@ struct Route {
   auto operator<=>(const Route&) const = default;
 };
 
+// The nodes that a transfer concerns.
+enum class Reach : uint32_t {
+  kHere,
+  kCopy,  // Its routes in lead from one node's buffer to another's.
+  kBroadcast,
+  kScatter,
+  kAllNodes,  // Each stages out.
+  kAtStart,   // Here, but with a broadcast of the sources that the job's nodes share.
+};
+
 struct TransferOptions {
   bool verify = false;
   bool dry_run = false;
@@ -25,6 +35,9 @@ struct TransferOptions {
   uint64_t bandwidth = 0;  // Bytes a second. 0 is no limit.
   std::vector<std::string> include;
   std::vector<std::string> exclude;
+  Reach reach = Reach::kHere;
+  std::string from_node;  // With kCopy: names or numbers. Empty for this node.
+  std::string to_node;
 };
 
 // One transfer: all that goes in, and then all that goes out.
@@ -59,7 +72,7 @@ enum class TransferState : uint32_t { kQueued, kRunning, kWatching, kDone, kFail
 struct TransferStatus {
   uint64_t id = 0;
   TransferState state = TransferState::kQueued;
-  std::string direction;  // "in" or "out".
+  std::string direction;  // "in", "out" or "copy".
   Route route;            // The first, like the direction.
   uint64_t routes = 0;
   TransferTotals totals;

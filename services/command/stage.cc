@@ -19,7 +19,7 @@ void check_usage(Direction direction, const StageArguments& arguments) {
   const TransferOptions& options = arguments.options;
   const bool listed = arguments.manifest.has_value();
   require(listed || direction != Direction::kEither,
-          "stage needs in, out, status, wait, cancel or --manifest");
+          "stage needs in, out, copy, status, wait, cancel or --manifest");
   require(listed || arguments.paths.size() == 2, "give SRC and DST, or --manifest");
   require(!listed || arguments.paths.empty(), "give SRC and DST, or --manifest, and not both");
   require(listed || !arguments.check, "--check needs --manifest");
@@ -29,6 +29,21 @@ void check_usage(Direction direction, const StageArguments& arguments) {
           "--dry-run cannot go with --async or --watch");
   require(std::ranges::count(options.include, "") + std::ranges::count(options.exclude, "") == 0,
           "a pattern is empty");
+  require(!arguments.broadcast || !arguments.scatter, "give --broadcast or --scatter, and not both");
+  require(!(arguments.broadcast || arguments.scatter || arguments.all_nodes) ||
+              !(options.dry_run || options.watch),
+          "--dry-run and --watch are for one node");
+}
+
+Request request_for(const StageArguments& arguments) {
+  Request request{.verb = Verb::kStage, .options = arguments.options};
+  request.background = arguments.async || arguments.options.watch;
+  if (arguments.bandwidth)
+    request.options.bandwidth = parse_bandwidth({{*arguments.bandwidth}, "--bandwidth"});
+  if (arguments.broadcast) request.options.reach = Reach::kBroadcast;
+  if (arguments.scatter) request.options.reach = Reach::kScatter;
+  if (arguments.all_nodes) request.options.reach = Reach::kAllNodes;
+  return request;
 }
 
 int check_manifest(Direction direction, const std::string& path, Format format) {
@@ -57,14 +72,24 @@ Reply ask_about_transfers(Verb verb, const StageArguments& arguments) {
   no_answer(control);
 }
 
+int submit(Control& control, const Request& request, Format format) {
+  const std::optional<Reply> reply = control.ask(request);
+  if (!reply) no_answer(control);
+  if (request.background && reply->exit_status == 0) {
+    report_started_transfer(reply->transfers.at(0), format);
+  } else if (request.options.dry_run) {
+    report_dry_run(*reply, format);
+  } else {
+    report_transfer(*reply, format);
+  }
+  return conclude(*reply);
+}
+
 }  // namespace
 
 int stage(Direction direction, const StageArguments& arguments, Format format) {
   check_usage(direction, arguments);
-  Request request{.verb = Verb::kStage, .options = arguments.options};
-  request.background = arguments.async || arguments.options.watch;
-  if (arguments.bandwidth)
-    request.options.bandwidth = parse_bandwidth({{*arguments.bandwidth}, "--bandwidth"});
+  Request request = request_for(arguments);
   if (arguments.check) return check_manifest(direction, *arguments.manifest, format);
 
   Control control(find_buffer(arguments.buffer));
@@ -78,16 +103,20 @@ int stage(Direction direction, const StageArguments& arguments, Format format) {
   } else {
     request.stage_out = {make_route_out(arguments.paths[0], arguments.paths[1], mount)};
   }
-  const std::optional<Reply> reply = control.ask(request);
-  if (!reply) no_answer(control);
-  if (request.background && reply->exit_status == 0) {
-    report_started_transfer(reply->transfers.at(0), format);
-  } else if (request.options.dry_run) {
-    report_dry_run(*reply, format);
-  } else {
-    report_transfer(*reply, format);
-  }
-  return conclude(*reply);
+  return submit(control, request, format);
+}
+
+int copy_between_nodes(const StageArguments& arguments, Format format) {
+  require(arguments.paths.size() == 2, "give NODE:PATH twice, for the source and the destination");
+  check_usage(Direction::kIn, arguments);
+  Request request = request_for(arguments);
+  TransferOptions& options = request.options;
+  options.reach = Reach::kCopy;
+  Control control(find_buffer(arguments.buffer));
+  const std::string mount = record_of_running(control).mount;
+  request.stage_in = {{parse_place(arguments.paths[0], mount, options.from_node),
+                       parse_place(arguments.paths[1], mount, options.to_node)}};
+  return submit(control, request, format);
 }
 
 int show_transfers(const StageArguments& arguments, Format format) {

@@ -15,10 +15,14 @@ struct StageArguments {
   TransferOptions options;
   bool async = false;
   bool check = false;
+  bool broadcast = false;
+  bool scatter = false;
+  bool all_nodes = false;
   std::vector<uint64_t> transfers;
 };
 
 int stage(Direction direction, const StageArguments& arguments, Format format);
+int copy_between_nodes(const StageArguments& arguments, Format format);
 int show_transfers(const StageArguments& arguments, Format format);
 int wait_for_transfers(const StageArguments& arguments, Format format);
 int cancel_transfers(const StageArguments& arguments, Format format);

@@ -46,7 +46,8 @@ void wait_for_end(const Transfer& transfer, const Caller& caller = {}) {
 
 }  // namespace
 
-Stager::Stager(fs::Volume& volume, fs::Holder holder, Home home, const Record& record, bool is_first)
+Stager::Stager(fs::Volume& volume, fs::Holder holder, Home home, const Record& record, bool is_first,
+               const MakeSpread& make_spread)
     : home_(std::move(home)),
       host_(std::make_unique<HostStore>(record.mount)),
       volume_(make_volume_store(volume, holder, record.mount)),
@@ -56,6 +57,11 @@ Stager::Stager(fs::Volume& volume, fs::Holder holder, Home home, const Record& r
       means_{
           *host_, *volume_, ledger_, throttle_, identity_of(volume), record.job.empty() ? nullptr : &job_} {
   const std::lock_guard lock(mutex_);
+  if (make_spread) {
+    spread_ = make_spread(
+        {*host_, *volume_, ledger_, means_.identity, job_, std::bind_front(&Stager::run_for_peer, this)});
+    means_.spread = spread_.get();
+  }
   for (SavedTransfer& saved : home_.read_transfers()) {
     last_id_ = saved.status.id;
     Entry& entry = entries_[last_id_] = {std::move(saved), nullptr, true};
@@ -63,18 +69,19 @@ Stager::Stager(fs::Volume& volume, fs::Holder holder, Home home, const Record& r
   }
 }
 
-std::vector<Route> Stager::run(Order order, const Caller& caller, Reply& reply) {
+std::vector<Route> Stager::run(Order order, const Caller& caller, Reply& reply, Spread::Work work) {
   if (order.stage_in.empty() && order.stage_out.empty()) return {};
   std::unique_lock lock(mutex_);
   const uint64_t id = ++last_id_;
   const auto transfer = std::make_shared<Transfer>(
-      means_, id, std::move(order), Transfer::Manner{.measures = caller.show_progress != nullptr});
+      means_, id, std::move(order),
+      Transfer::Manner{.measures = caller.show_progress != nullptr, .work = std::move(work)});
   entries_[id].transfer = transfer;
   if (cancelled_) transfer->cancel(false);
   lock.unlock();
 
   while (!transfer->wait_for_end(kCheckPeriod)) {
-    if (caller.has_gone()) transfer->cancel(true);
+    if (caller.has_gone()) transfer->cancel(caller.will_resume());
     if (caller.show_progress) caller.show_progress(transfer->status());
   }
   lock.lock();
@@ -82,6 +89,15 @@ std::vector<Route> Stager::run(Order order, const Caller& caller, Reply& reply) 
   add_outcome(transfer->status(), reply);
   reply.would_copy = transfer->would_copy();
   return transfer->failed_stage_out();
+}
+
+void Stager::run_for_peer(Order order, Spread::Work work, const Spread::Watcher& watcher) {
+  Reply unheard;
+  run(std::move(order),
+      {[&] { return watcher.cancelled.load(); },
+       [&](const TransferStatus& status) { watcher.show(status.totals); },
+       [&] { return watcher.will_resume.load(); }},
+      unheard, std::move(work));
 }
 
 TransferStatus Stager::start(Order order) {
@@ -121,6 +137,7 @@ void Stager::note_end(uint64_t id) {
   entry.order.stage_in.clear();
   entry.order.stage_out = entry.told ? std::vector<Route>() : entry.transfer->failed_stage_out();
   entry.order.options.watch = false;
+  entry.order.options.reach = Reach::kHere;  // A buffer owes only its own files.
   if (entry.status.state == TransferState::kFailed) write_log(entry.status.error);
   save();
 }
@@ -236,7 +253,8 @@ std::vector<Route> Stager::conclude(const Caller& caller, Reply& reply) {
   for (const auto& [id, entry] : entries_) {
     if (!entry.transfer) continue;
     const Order& order = entry.transfer->order();
-    if (order.options.watch || order.stage_out.empty()) entry.transfer->cancel(order.options.watch);
+    const bool comes_in = order.stage_out.empty() && (!spread_ || spread_->ends_here(order));
+    if (order.options.watch || comes_in) entry.transfer->cancel(order.options.watch);
     transfers[id] = entry.transfer;
   }
   lock.unlock();
@@ -290,6 +308,7 @@ void Stager::cancel_all() {
     }
   }
   for (const std::shared_ptr<Transfer>& transfer : transfers) wait_for_end(*transfer);
+  if (spread_) spread_->close();
 }
 
 bool Stager::buffer_has(const std::string& path) {

@@ -13,17 +13,22 @@ namespace headpond::services {
 struct Caller {
   std::function<bool()> has_gone = [] { return false; };
   std::function<void(const TransferStatus&)> show_progress;  // May be empty.
+  std::function<bool()> will_resume = [] { return true; };   // Asked once it has gone.
 };
 
 // Any thread may use it. A transfer's id that names none throws a Failure.
 class Stager {
  public:
+  // For a buffer in a group, which also works for the job's other nodes.
+  using MakeSpread = std::function<std::unique_ptr<Spread>(Spread::Means)>;
+
   // `is_first` says that no daemon has served the buffer before.
-  Stager(fs::Volume& volume, fs::Holder holder, Home home, const Record& record, bool is_first);
+  Stager(fs::Volume& volume, fs::Holder holder, Home home, const Record& record, bool is_first,
+         const MakeSpread& make_spread = {});
 
   // Waits for the transfer, and cancels it if the caller goes. Adds its outcome to the reply, and returns the
   // routes out that failed.
-  std::vector<Route> run(Order order, const Caller& caller, Reply& reply);
+  std::vector<Route> run(Order order, const Caller& caller, Reply& reply, Spread::Work work = {});
 
   TransferStatus start(Order order);
   // With no ids: all in the background whose end nobody has heard of. A watch is awaited for one pass.
@@ -55,6 +60,7 @@ class Stager {
         0;  // The newest transfer at its end. Only a later one has seen all that it missed.
   };
 
+  void run_for_peer(Order order, Spread::Work work, const Spread::Watcher& watcher);
   void launch(uint64_t id, Entry& entry);
   void note_end(uint64_t id);
   void save();
@@ -67,13 +73,14 @@ class Stager {
   Ledger ledger_;
   Throttle throttle_;
   const JobNode job_;
-  const Transfer::Means means_;
+  Transfer::Means means_;
   std::counting_semaphore<> turns_{kMaxAtOnce};
 
   mutable std::mutex mutex_;  // For the rest.
   std::map<uint64_t, Entry> entries_;
   uint64_t last_id_ = 0;
   bool cancelled_ = false;
+  std::unique_ptr<Spread> spread_;  // Last, since its threads use all the rest.
 };
 
 }  // namespace headpond::services

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "services/base/failure.h"
 #include "services/staging/copy_routes.h"
 #include "services/staging/watch.h"
 
@@ -89,15 +90,26 @@ void Transfer::copy() {
   }
   Tally unheard;  // What cannot be measured will fail to be copied too.
   std::jthread measurer;
-  if (manner_.measures) {
+  const Reach reach = order_.options.reach;
+  if (manner_.measures && !manner_.work &&
+      (reach == Reach::kHere || reach == Reach::kAtStart || reach == Reach::kBroadcast)) {
     measurer = std::jthread([&](const std::stop_token& stop) {
       const std::stop_callback give_up(stop, [&] { unheard.cancelled = true; });
       tally_.total_bytes = measure(context(true, unheard), order_.stage_in) +
                            measure(context(false, unheard), order_.stage_out);
     });
   }
+  if (manner_.work || (reach != Reach::kHere && means_.spread != nullptr)) return reach_out();
+  if (reach == Reach::kCopy)
+    throw Failure("the buffer knows no other nodes\nStart it with --group, or under srun or mpiexec.");
   copy_routes(context(true, tally_), order_.stage_in);
   failed_stage_out_ = copy_routes(context(false, tally_), order_.stage_out);
+}
+
+void Transfer::reach_out() {
+  const TransferContext here = context(order_.stage_out.empty(), tally_);
+  manner_.work ? manner_.work(here) : means_.spread->run(order_, here);
+  if (tally_.totals().failed == 0 && !tally_.cancelled) failed_stage_out_.clear();
 }
 
 void Transfer::watch() {
@@ -125,7 +137,9 @@ std::string Transfer::describe_failures() const {
   std::string text;
   for (const std::string& failure : failures) text.append(text.empty() ? "" : "\n").append(failure);
   const uint64_t unlisted = tally_.totals().failed - failures.size();
-  return unlisted == 0 ? text : fmt::format("{}\nand {} more", text, unlisted);
+  if (unlisted != 0) text += fmt::format("\nand {} more", unlisted);
+  const std::string note = tally_.note();
+  return note.empty() ? text : text + "\n" + note;
 }
 
 TransferStatus Transfer::status() const {
@@ -139,6 +153,11 @@ TransferStatus Transfer::status() const {
                         .routes = order_.stage_in.size() + order_.stage_out.size(),
                         .totals = tally_.totals(),
                         .error = error_};
+  if (const TransferOptions& options = order_.options; options.reach == Reach::kCopy) {
+    status.direction = "copy";
+    if (!options.from_node.empty()) status.route.source.insert(0, options.from_node + ":");
+    if (!options.to_node.empty()) status.route.destination.insert(0, options.to_node + ":");
+  }
   if (state_ == TransferState::kDone) status.totals.total_bytes = status.totals.done_bytes;
   if (state_ != TransferState::kQueued) {
     status.seconds =

@@ -5,7 +5,7 @@
 #include <semaphore>
 #include <thread>
 
-#include "services/staging/context.h"
+#include "services/spread/spread.h"
 
 namespace headpond::services {
 
@@ -22,12 +22,14 @@ class Transfer {
     Throttle& throttle;
     std::string identity;
     const JobNode* job;
+    Spread* spread = nullptr;  // Null for a buffer that is in no group.
   };
 
   struct Manner {
     bool measures = false;  // Finds out how much there is to do, which costs a second walk.
     std::counting_semaphore<>* turns = nullptr;  // It is queued until it gets one.
     std::function<void()> on_end;
+    Spread::Work work;  // What to do in place of the order, which then only describes it.
   };
 
   Transfer(const Means& means, uint64_t id, Order order, Manner manner);
@@ -54,6 +56,7 @@ class Transfer {
   bool take_turn();
   void run();
   void copy();
+  void reach_out();
   void watch();
   std::string describe_failures() const;
 

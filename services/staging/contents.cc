@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <thread>
 
 #include "services/base/system.h"
 
@@ -54,6 +55,11 @@ uint64_t fingerprint(const Store::Version& version) {
                             static_cast<uint64_t>(in_nanoseconds(facts.st_mtim)),
                             static_cast<uint64_t>(in_nanoseconds(facts.st_ctim))};
   return XXH3_64bits(words, sizeof words);
+}
+
+void wait_for_clock_to_pass(timespec modified) {
+  while (file_clock_ns() == in_nanoseconds(modified))
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
 }
 
 Status read_exactly(Store& store, Store::Handle file, std::span<char> buffer, uint64_t offset) {

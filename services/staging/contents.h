@@ -12,6 +12,9 @@ uint64_t checksum(std::span<const char> bytes);
 // Equal for two versions of a file if nothing that can be seen without reading it has changed.
 uint64_t fingerprint(const Store::Version& version);
 
+// Afterwards any change to the file gives it another time, which is how later transfers will notice.
+void wait_for_clock_to_pass(timespec modified);
+
 // Fills the buffer, or gives ENODATA if the file ends first.
 Status read_exactly(Store& store, Store::Handle file, std::span<char> buffer, uint64_t offset);
 

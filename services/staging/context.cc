@@ -29,13 +29,19 @@ Status copy_mode_and_times(Store& to, const struct stat& attributes, mode_t mode
 
 }  // namespace
 
+TransferContext TransferContext::between(Store& source, Store& destination) const {
+  return {source,  destination, tally,       ledger,      throttle,   direction,   identity,        job,
+          selects, verify,      only_closed, on_delivery, entries_of, source_node, destination_node};
+}
+
 void TransferContext::fail(const std::string& source, const std::string& destination,
                            const std::string& cause) const {
-  tally.fail(fmt::format("cannot stage {} {} to {}: {}", direction, shell_quote(source),
-                         shell_quote(destination), cause));
+  tally.fail(fmt::format("cannot stage {} {} to {}: {}", direction, shell_quote(source_node + source),
+                         shell_quote(destination_node + destination), cause));
 }
 
 void TransferContext::fail(const std::string& source, const std::string& destination, Status status) const {
+  if (const std::string cause = from.explain(status); !cause.empty()) return fail(source, destination, cause);
   fail(source, destination,
        status == fs::kLeftVolume ? "a link leads out of the buffer" : error_text(status));
 }

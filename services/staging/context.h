@@ -34,6 +34,15 @@ struct TransferContext {
   bool only_closed = false;
   // Called with the source's path for each item, but directories, once the destination has that version.
   std::function<void(const std::string&, const Store::Version&)> on_delivery;
+  // If set, a tree's directories are not listed: it gives the entries to copy, by a directory's path from the
+  // source.
+  std::function<std::vector<Store::Entry>(const std::string&)> entries_of;
+  // For messages: "NODE:", or nothing.
+  std::string source_node;
+  std::string destination_node;
+
+  // The same transfer, with other sides.
+  TransferContext between(Store& source, Store& destination) const;
 
   void fail(const std::string& source, const std::string& destination, const std::string& cause) const;
   void fail(const std::string& source, const std::string& destination, Status status) const;

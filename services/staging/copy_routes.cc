@@ -31,11 +31,17 @@ class Walk {
     size_t next = 0;
   };
 
+  Status list(Level& level) const {
+    if (!context_.entries_of) return context_.from.list(*level.directory->source.handle, level.entries);
+    level.entries = level.entries.empty() ? context_.entries_of(level.path) : std::vector<Store::Entry>();
+    return 0;
+  }
+
   void step() {
     Level& level = stack_.back();
     if (level.next == level.entries.size()) {
       const DirectoryPair& directory = *level.directory;
-      const Status status = context_.from.list(*directory.source.handle, level.entries);
+      const Status status = list(level);
       const bool has_gone = status == ENOENT && context_.only_closed;
       if (status != 0 && !has_gone) context_.fail(directory.source.path, directory.destination.path, status);
       level.next = 0;

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <thread>
 
 #include "services/base/system.h"
 #include "services/staging/peers.h"
@@ -14,6 +13,7 @@ namespace {
 
 constexpr uint64_t kEarlySyncBytes = 1 << 20;
 constexpr uint64_t kMinResumableBytes = 1 << 20;
+constexpr uint64_t kMinDirectBytes = 128 << 10;
 constexpr unsigned kMaxRounds = 4;
 constexpr mode_t kDraftMode = 0600;
 
@@ -21,17 +21,12 @@ constexpr mode_t kDraftMode = 0600;
 constexpr Status kChanged = -1;
 constexpr Status kMismatch = -2;
 
-// Afterwards any change to the file gives it another time, which is how later transfers will notice.
-void wait_for_clock_to_pass(timespec modified) {
-  while (file_clock_ns() == in_nanoseconds(modified))
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-}
-
 }  // namespace
 
 FileCopy::~FileCopy() {
   const Tally& tally = item_.context().tally;
-  if (tally.cancelled && tally.will_resume && !failed_ && size() >= kMinResumableBytes) draft_.keep();
+  if (tally.cancelled && tally.will_resume && !failed_ && !direct_ && size() >= kMinResumableBytes)
+    draft_.keep();
   copy_.close();
   links_.settle(item_, linked_as_, published_ ? &version_ : nullptr);
 }
@@ -46,6 +41,10 @@ void FileCopy::fail(Status status) {
 bool FileCopy::begin() {
   Status status = open_source();
   if (status == 0) status = draft_.make([&](const std::string& name) { return open_draft(name); });
+  const TransferContext& context = item_.context();
+  direct_ =
+      context.from.fills_memory() && size() >= kMinDirectBytes && !context.verify && !version_.was_mapped;
+  if (status == 0 && direct_) status = context.to.truncate(*copy_, size());
   if (status != 0) fail(status);
   return status == 0;
 }
@@ -136,7 +135,8 @@ std::optional<Store::Range> FileCopy::claim_part() {
 void FileCopy::copy_part(Store::Range part, std::span<char> buffer) {
   const TransferContext& context = item_.context();
   const size_t step = context.throttle.step_bytes(buffer.size() / 2);
-  for (uint64_t offset = part.start; offset < part.end && !failed_ && !context.tally.cancelled;) {
+  uint64_t offset = direct_ ? copy_directly(part) : part.start;
+  while (offset < part.end && !shrank_ && !failed_ && !context.tally.cancelled) {
     const uint64_t length = std::min(step, part.end - offset);
     uint64_t sum = 0;
     const Status status = copy_piece(buffer.first(2 * length), offset, sum);
@@ -156,6 +156,31 @@ void FileCopy::copy_part(Store::Range part, std::span<char> buffer) {
   } else if (part.end - part.start >= kEarlySyncBytes) {
     context.to.start_sync(*copy_, part);
   }
+}
+
+// Returns how far it came. The rest of the part, if any, needs a buffer.
+uint64_t FileCopy::copy_directly(Store::Range part) {
+  const TransferContext& context = item_.context();
+  const uint64_t step = context.throttle.step_bytes(kMaxDirectBytes) / fs::kBlockBytes * fs::kBlockBytes;
+  while (step > 0 && part.start < part.end && !failed_ && !context.tally.cancelled) {
+    const uint64_t length = std::min(step, part.end - part.start);
+    const auto fill = [&](Store::Memory memory) {
+      context.throttle.wait(length, context.tally.cancelled);
+      return context.tally.cancelled ? ECANCELED : context.from.fill(*source_, memory, part.start);
+    };
+    const Status status =
+        context.to.lend(*copy_, {part.start, part.start + length}, Store::Loan::kToWrite, fill);
+    if (status == ENODATA) {
+      shrank_ = true;
+    } else if (status != 0 && status != ENOTSUP && status != ECANCELED) {
+      fail(status);
+    }
+    if (status != 0) break;
+    context.tally.bytes += length;
+    advance(length);
+    part.start += length;
+  }
+  return part.start;
 }
 
 // The piece is half as long as the buffer.

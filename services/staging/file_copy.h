@@ -11,6 +11,7 @@ namespace headpond::services {
 class FileCopy {
  public:
   static constexpr uint64_t kPartBytes = 16 << 20;
+  static constexpr uint64_t kMaxDirectBytes = 8 << 20;
 
   FileCopy(Item item, const Store::Version& version, HardLinks& links)
       : item_(std::move(item)),
@@ -42,6 +43,7 @@ class FileCopy {
   bool can_resume();
   std::optional<Store::Range> claim_part();
   void copy_part(Store::Range part, std::span<char> buffer);
+  uint64_t copy_directly(Store::Range part);
   Status copy_piece(std::span<char> buffer, uint64_t offset, uint64_t& sum);
   bool source_stood_still(std::span<char> buffer);
   Status check_pieces(Store& store, Store::Handle file, std::span<char> buffer) const;
@@ -58,6 +60,7 @@ class FileCopy {
   Opened source_;
   Opened copy_;
   uint64_t old_bytes_ = 0;  // So much of the draft was there before this round, and may be right.
+  bool direct_ = false;     // The source fills the draft's own blocks, and nothing is read back.
   bool published_ = false;
   std::atomic<bool> failed_ = false;
   std::atomic<bool> shrank_ = false;

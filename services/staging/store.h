@@ -27,7 +27,8 @@ class Store {
 
   struct Entry {
     std::string name;
-    uint8_t type;  // May be DT_UNKNOWN.
+    uint8_t type;       // May be DT_UNKNOWN.
+    uint64_t next = 0;  // For seek_directory.
   };
   struct Attribute {
     std::string name;
@@ -72,6 +73,7 @@ class Store {
 
   // Replaces `entries` with the next few, "." and ".." among them. None are left at the end.
   virtual Status list(Handle directory, std::vector<Entry>& entries) = 0;
+  virtual Status seek_directory(Handle /*directory*/, uint64_t /*position*/) { return ENOTSUP; }
   virtual Status read_link(Handle directory, const std::string& name, std::string& target) = 0;
   virtual Status make_node(Handle directory, const std::string& name, mode_t mode, dev_t device) = 0;
   virtual Status make_symlink(Handle directory, const std::string& name, const std::string& target) = 0;
@@ -85,6 +87,20 @@ class Store {
   virtual Result<size_t> read(Handle file, std::span<char> buffer, uint64_t offset) = 0;
   virtual Result<size_t> write(Handle file, std::span<const char> bytes, uint64_t offset) = 0;
   virtual Status truncate(Handle file, uint64_t size) = 0;
+
+  // The short cut for a source on another node: the volume lends its blocks, and the source fills them.
+  using Memory = std::span<const std::span<char>>;
+  enum class Loan { kToRead, kToWrite };
+  // ENOTSUP, before `use` is called, if the range must go through read() or write(). See fs/lending.h.
+  virtual Status lend(Handle /*file*/, Range /*range*/, Loan /*loan*/, fs::Callback<Status(Memory)> /*use*/) {
+    return ENOTSUP;
+  }
+  virtual bool fills_memory() const { return false; }
+  // ENODATA if the file ends first.
+  virtual Status fill(Handle /*file*/, Memory /*memory*/, uint64_t /*offset*/) { return ENOTSUP; }
+
+  // What to tell the user of an error that this store gave, if there is more to it than its number.
+  virtual std::string explain(Status /*status*/) { return ""; }
 
   virtual void start_sync(Handle file, Range range) = 0;  // A hint.
   virtual void drop_cache(Handle file) = 0;               // So that reads come from the storage.

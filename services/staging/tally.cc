@@ -7,6 +7,17 @@ void Tally::fail(const std::string& line) {
   if (++failed_ <= kMaxReportedFailures) failures_.push_back(line);
 }
 
+void Tally::fail_unlisted(uint64_t count, const std::string& note) {
+  const std::lock_guard lock(mutex_);
+  failed_ += count;
+  note_ = note;
+}
+
+std::string Tally::note() const {
+  const std::lock_guard lock(mutex_);
+  return note_;
+}
+
 std::vector<std::string> Tally::failures() const {
   const std::lock_guard lock(mutex_);
   return failures_;

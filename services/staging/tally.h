@@ -14,6 +14,8 @@ class Tally {
   static constexpr size_t kMaxReportedFailures = 10;
 
   void fail(const std::string& line);
+  void fail_unlisted(uint64_t count, const std::string& note);  // The note follows the list.
+  std::string note() const;
   std::vector<std::string> failures() const;
   void forget_failures();
   TransferTotals totals() const;
@@ -33,6 +35,7 @@ class Tally {
   mutable std::mutex mutex_;
   uint64_t failed_ = 0;
   std::vector<std::string> failures_;
+  std::string note_;
 };
 
 }  // namespace headpond::services

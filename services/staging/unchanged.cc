@@ -31,7 +31,9 @@ bool is_unchanged(const TransferContext& context, const Place& source, const Sto
   if (!context.verify && !version.was_mapped && !copy.was_mapped) {
     const Ledger::Finding known = context.ledger.find(destination_path, version);
     if (known == Ledger::Finding::kThis) return true;
-    if (known == Ledger::Finding::kNothing && same_time && context.job == nullptr &&
+    // Nodes that do the same work write files of one size at one time, and their clocks differ.
+    const bool among_nodes = context.job != nullptr || !context.source_node.empty();
+    if (known == Ledger::Finding::kNothing && same_time && !among_nodes &&
         !changed_since_copy(wanted, found)) {
       return true;
     }

@@ -3,6 +3,7 @@
 #include "fs/attributes.h"
 #include "fs/description.h"
 #include "fs/file.h"
+#include "fs/lending.h"
 #include "fs/names.h"
 #include "fs/version.h"
 #include "fs/xattr.h"
@@ -15,6 +16,7 @@ namespace headpond::services {
 namespace {
 
 constexpr size_t kEntriesAtOnce = 512;
+constexpr size_t kMaxLentRuns = 64;  // A network is slower with more pieces than a copy is.
 
 fs::Description description(Store::Handle handle) { return static_cast<fs::Description>(handle); }
 
@@ -130,13 +132,16 @@ class VolumeStore final : public Store {
     entries.clear();
     const auto take = [&](const fs::DirectoryEntry& entry) {
       if (entries.size() == kEntriesAtOnce) return false;
-      entries.push_back({std::string(entry.name), entry.type});
+      entries.push_back({std::string(entry.name), entry.type, entry.next});
       return true;
     };
     const uint64_t position = fs::offset_of(session(), description(directory));
     const Result<uint64_t> next = fs::read_directory(session(), node(directory), position, take);
     if (next) fs::set_offset(session(), description(directory), *next);
     return next.error();
+  }
+  Status seek_directory(Handle directory, uint64_t position) override {
+    return fs::seek(session(), description(directory), static_cast<int64_t>(position), SEEK_SET).error();
   }
   Status read_link(Handle directory, const std::string& name, std::string& target) override {
     const Result<fs::Node> found = find(directory, name);
@@ -189,6 +194,23 @@ class VolumeStore final : public Store {
   }
   Status truncate(Handle file, uint64_t size) override {
     return fs::truncate(session(), description(file), size);
+  }
+
+  Status lend(Handle file, Range range, Loan loan, fs::Callback<Status(Memory)> use) override {
+    if (const Status status = fs::pin(session(), description(file), holder_)) return status;
+    const auto unpin = [&](void* /*store*/) { fs::unpin(session(), description(file), holder_); };
+    const std::unique_ptr<void, decltype(unpin)> pinned(this, unpin);
+    std::vector<std::span<char>> runs;
+    const auto take = [&](const fs::MappedRun& run) {
+      runs.emplace_back(volume_.pool_base() + run.pool_offset, run.length);
+      return runs.size() > kMaxLentRuns ? ENOTSUP : 0;
+    };
+    const uint64_t length = range.end - range.start;
+    const auto borrow = loan == Loan::kToRead ? fs::lend_to_read : fs::lend_to_write;
+    Status status = borrow(session(), description(file), range.start, length, take);
+    if (status == 0) status = use(runs);
+    if (status != 0 || loan == Loan::kToRead) return status;
+    return fs::finish_lent_write(session(), description(file), range.start, length);
   }
 
   void start_sync(Handle /*file*/, Range /*range*/) override {}
