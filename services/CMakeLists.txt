@@ -86,4 +86,9 @@ headpond_test(services_test
     command/manifest_test.cc staging/copy_routes_test.cc
   LIBRARIES headpond_services)
 
+add_subdirectory(net)
+add_subdirectory(group)
+add_subdirectory(failover)
+add_subdirectory(replication)
 add_subdirectory(site)
+add_subdirectory(spread)

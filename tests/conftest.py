@@ -12,10 +12,12 @@ import pytest
 
 import support
 from cluster import Cluster, why_no_cluster
+from groups import TRANSPORTS, Groups, need_transport
 
 
 def pytest_addoption(parser):
     parser.addoption("--soak", action="store_true", help="also run the long tests")
+    parser.addoption("--transport", default="grpc", choices=TRANSPORTS, help="what groups of buffers use")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -25,13 +27,17 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(autouse=True)
-def runtime_dir(monkeypatch, tmp_path):
+def runtime_dir(monkeypatch, tmp_path, pytestconfig):
     """The test's own HEADPOND_RUNTIME_DIR. The test fails if it leaves a mount, a pool or a process."""
     for name in [name for name in os.environ if name.startswith("HEADPOND_")]:
         monkeypatch.delenv(name)
     path = Path(tempfile.mkdtemp(prefix="headpond-test-", dir="/dev/shm"))
     monkeypatch.setenv("HEADPOND_RUNTIME_DIR", str(path))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(path / "no-settings"))
+    # For the groups that form by themselves, too.
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("HEADPOND_LISTEN", "127.0.0.1")
+    monkeypatch.setenv("HEADPOND_TRANSPORT", pytestconfig.getoption("--transport"))
     yield path
     support.wait_until(lambda: not support.leftovers(path, tmp_path), seconds=5)
     left = support.leftovers(path, tmp_path)
@@ -56,6 +62,21 @@ def headpond():
 
     run.path = support.built("bin/headpond")
     return run
+
+
+@pytest.fixture
+def transport(pytestconfig):
+    """The transport that this run of the tests uses."""
+    need_transport(pytestconfig.getoption("--transport"))
+    return pytestconfig.getoption("--transport")
+
+
+@pytest.fixture
+def group(headpond, tmp_path, transport):
+    """Starts the buffers of a group: nodes = group(3, "--no-fuse"). See groups.Groups."""
+    groups = Groups(headpond, tmp_path / "rendezvous", transport)
+    yield groups
+    groups.stop()
 
 
 @pytest.fixture

@@ -13,25 +13,50 @@ namespace headpond::fs {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Activity, bytes_delegated, reads, writes, bytes_read,
                                                 bytes_written, opens, creates, removes, renames,
                                                 other_changes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Position, lineage, cut)
 }  // namespace headpond::fs
 
 namespace headpond::services {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Route, source, destination, into)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Record, pool, size_bytes, force_flush, mount, mount_mode, fuse, bandwidth,
-                                   job, started_ns, ends_with_users, staged_in, changes_after_stage_in,
-                                   stage_out, failed_stage_out, failure)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TransferOptions, verify, dry_run, watch, keep, bandwidth, include, exclude)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(FailoverPlan, zookeeper, zookeeper_timeout_seconds, directory,
+                                                planned, linger_seconds, predecessors, recovering, kept, host,
+                                                host_buffer, routes_unknown)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(FailoverRequest, verb, nodes, planned, linger_seconds)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(StandInStatus, origin, host, node, buffer, mount, epoch,
+                                                takeover_seconds)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(FailoverStatus, detection, fenced, superseded, lost, silent,
+                                                stand_ins)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(GroupPlan, directory, host_file, node, domain, secret_file,
+                                                transport, listen, share, total, optional, guest)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(GroupStatus, node, address, transport, rendezvous, members,
+                                                is_formed, refusals)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ChainMember, node, warm, admitted)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ReplicationPlan, replicas, optimistic, warm,
+                                                sync_timeout_seconds, directory, warm_directory, prefault,
+                                                volume, origin, host, epoch, base, inherited)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(HeldReplica, volume, origin, primary, epoch, fence, pool,
+                                                warm, size_bytes, used_bytes, position, whole, received_bytes,
+                                                error)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(MemberStatus, node, state, warm, cut, sent_bytes, error)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ChainStatus, state, members, position, acknowledged_cut,
+                                                lag_bytes, lag_seconds, sent_bytes, batches, error)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Record, pool, size_bytes, force_flush, mount, mount_mode,
+                                                fuse, bandwidth, job, started_ns, ends_with_users, staged_in,
+                                                changes_after_stage_in, stage_out, failed_stage_out, failure,
+                                                group, failover, replication)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TransferOptions, verify, dry_run, watch, keep, bandwidth,
+                                                include, exclude, reach, from_node, to_node)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Order, stage_in, stage_out, options)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Request, verb, stage_in, stage_out, prefault, lasting, discard, options,
-                                   background, transfers, progress)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Request, verb, stage_in, stage_out, prefault, lasting,
+                                                discard, options, background, transfers, progress, failover)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TransferTotals, files, skipped, directories, bytes, failed, done_bytes,
                                    total_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TransferStatus, id, state, direction, route, routes, totals, seconds,
                                    error)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SavedTransfer, status, order, told)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BufferStatus, name, state, record, pid, medium, used_bytes, activity,
-                                   transfers)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(BufferStatus, name, state, record, pid, medium, used_bytes,
+                                                activity, transfers, group, failover, chain, held)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reply, exit_status, message, stopped, totals, status, transfers,
                                    would_copy, is_progress)
 

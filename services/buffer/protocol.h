@@ -22,6 +22,7 @@ enum class Verb : uint32_t {
   kTransfers,
   kWait,
   kCancel,
+  kFailover,
 };
 
 struct Request {
@@ -35,6 +36,7 @@ struct Request {
   bool background = false;          // With kStage.
   std::vector<uint64_t> transfers;  // With kTransfers, kWait and kCancel.
   bool progress = false;
+  FailoverRequest failover;
 };
 
 struct BufferStatus {
@@ -45,7 +47,11 @@ struct BufferStatus {
   std::string medium;
   uint64_t used_bytes = 0;
   fs::Activity activity{};
+  GroupStatus group;
+  ChainStatus chain;
+  std::vector<HeldReplica> held;
   std::vector<TransferStatus> transfers;
+  FailoverStatus failover;
 };
 
 struct Reply {

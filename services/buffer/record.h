@@ -2,6 +2,9 @@
 #pragma once
 
 #include "services/buffer/transfers.h"
+#include "services/failover/plan.h"
+#include "services/group/plan.h"
+#include "services/replication/types.h"
 
 namespace headpond::services {
 
@@ -18,6 +21,8 @@ struct Record {
   uint64_t bandwidth = 0;  // Of all transfers together, in bytes a second. 0 is no limit.
   std::string job;         // Shared with the buffers on the job's other nodes. Empty if there are none.
   int64_t started_ns = 0;  // Since 1970.
+  GroupPlan group;
+  ReplicationPlan replication;
 
   bool ends_with_users = true;  // Stops by itself once its last user has gone.
   std::vector<Route> staged_in;
@@ -25,6 +30,8 @@ struct Record {
   std::vector<Route> stage_out;
   std::vector<Route> failed_stage_out;  // The buffer is kept for as long as there are any.
   std::string failure;
+
+  FailoverPlan failover;
 };
 
 }  // namespace headpond::services

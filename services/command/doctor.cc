@@ -13,6 +13,7 @@
 #include "services/buffer/capacity.h"
 #include "services/command/report.h"
 #include "services/fuse/mount.h"
+#include "services/net/transport.h"
 
 namespace headpond::services {
 namespace {
@@ -120,10 +121,19 @@ Finding huge_pages() {
           "Use Linux 6.1 or later, or: mount -o remount,huge=advise /dev/shm"};
 }
 
+Finding transport() {
+  std::string found;
+  for (const std::string& name : installed_transports()) found += (found.empty() ? "" : " and ") + name;
+  return {"transport", !found.empty(),
+          found.empty() ? "none, so buffers are local to their nodes" : found + ", between nodes",
+          "Install OpenSSL and either Margo or gRPC, and build Headpond again."};
+}
+
 }  // namespace
 
 int examine_machine(Format format) {
-  const std::vector<Finding> findings = {memory(), preload(), fuse(), huge_pages(), dax(), protection_keys()};
+  const std::vector<Finding> findings = {memory(), preload(),         fuse(),     huge_pages(),
+                                         dax(),    protection_keys(), transport()};
   report_findings(findings, format);
   const bool can_run = findings[0].available && (findings[1].available || findings[2].available);
   return can_run ? 0 : kExitFailure;

@@ -107,7 +107,12 @@ class CommandLine {
           ->type_name("");
       add_texts(one, "DST", staging_.paths, "Becomes a copy of SRC")->expected(1)->type_name("");
       add_transfer_options(one);
-      if (inward) continue;
+      if (inward) {
+        one->add_flag("--broadcast", staging_.broadcast, "To all the job's nodes, reading SRC once");
+        one->add_flag("--scatter", staging_.scatter, "Deal SRC's files out among the job's nodes");
+        continue;
+      }
+      one->add_flag("--all-nodes", staging_.all_nodes, "Each of the job's nodes stages out its own SRC");
       one->add_flag("--watch", staging_.options.watch,
                     "In the background, copy each file once its last writer has closed it");
       one->add_option("--keep", staging_.options.keep,
@@ -115,6 +120,13 @@ class CommandLine {
           ->type_name("N")
           ->check(CLI::Range(1, INT_MAX).description(""));
     }
+    CLI::App* copy = add(*group, "copy", "Copy from one node's buffer to another's",
+                         [this] { return copy_between_nodes(staging_, format()); });
+    add_texts(copy, "SRC", staging_.paths, "NODE:PATH; a node is a name or a number, and by default this one")
+        ->expected(1)
+        ->type_name("");
+    add_texts(copy, "DST", staging_.paths, "NODE:PATH; becomes a copy of SRC")->expected(1)->type_name("");
+    add_copy_options(copy);
     const auto about_transfers = [&](const char* name, const char* description, auto* action) {
       CLI::App* one = add(*group, name, description, [this, action] { return action(staging_, format()); });
       add_buffer_and_json(one);
@@ -126,9 +138,14 @@ class CommandLine {
   }
 
   void add_transfer_options(CLI::App* app) {
-    TransferOptions& options = staging_.options;
     app->add_option("--manifest", staging_.manifest, "Copy what its lines say: SRC DST")->type_name("FILE");
     app->add_flag("--check", staging_.check, "Only read the manifest; needs no buffer");
+    app->add_flag("--dry-run", staging_.options.dry_run, "List what would be copied");
+    add_copy_options(app);
+  }
+
+  void add_copy_options(CLI::App* app) {
+    TransferOptions& options = staging_.options;
     app->add_flag("--async", staging_.async, "Print the transfer's ID, and do not wait");
     app->add_flag("--verify", options.verify, "Compare contents, reading each copy back from its storage");
     app->add_option("--bandwidth", staging_.bandwidth, "Bytes a second, as 200M")->type_name("RATE");
@@ -138,7 +155,6 @@ class CommandLine {
     add_texts(app, "--exclude", options.exclude, "Leave out what matches; repeatable")
         ->take_all()
         ->type_name("PATTERN");
-    app->add_flag("--dry-run", options.dry_run, "List what would be copied");
     add_buffer_and_json(app);
   }
 
@@ -204,6 +220,17 @@ class CommandLine {
     value("expand", "LETTER=TEXT", "What %LETTER stands for in the paths to stage; repeatable");
     value("bandwidth", "RATE", "Bytes a second for all transfers together, as 200M");
     value("job", "ID", "Buffers with one ID never replace each other's staged-out files");
+    value("group", "PATH", "Where the job's nodes meet: a shared directory, a host file, or none");
+    value("nodes", "N", "How many meet in the directory (default: the launcher's)");
+    value("node", "NAME", "This node's name in the group (default: the host's)");
+    value("domain", "TEXT", "What this node may fail together with, such as its rack");
+    value("listen", "[HOST][:PORTS]", "As ib0, 10.0.0.7:7400 or :7400-7499");
+    value("transport", "NAME", "grpc, margo or margo:PROTOCOL (default: margo, if installed)");
+    value("secret-file", "FILE", "The job's secret, for a group with a host file");
+    value("replicas", "N", "Keep copies of the buffer on N other nodes");
+    value("replication", "MODE", "pessimistic (the default): fsync waits for them; or optimistic");
+    value("warm-replica", "DIR", "Keep each chain's last copy here, on cheaper storage");
+    value("sync-timeout", "SECONDS", "How long a sync waits for a failing chain (default: 30)");
   }
 
   static void add_command(CLI::App* app) { app->footer("End with: -- COMMAND [ARGUMENT...]"); }

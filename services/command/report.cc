@@ -67,6 +67,41 @@ Json json_of(const fs::Activity& activity) {
           {"other_changes", activity.other_changes}};
 }
 
+Json json_of(const GroupStatus& group) {
+  if (group.node.empty()) return {};
+  return {{"node", group.node},
+          {"nodes", group.members != 0 ? Json(group.members) : Json()},
+          {"formed", group.is_formed},
+          {"rendezvous", group.rendezvous},
+          {"transport", group.transport},
+          {"address", group.address},
+          {"refused_requests", group.refusals}};
+}
+
+Json json_of(const MemberStatus& member) {
+  return {{"node", member.node}, {"state", member.state},           {"warm", member.warm},
+          {"cut", member.cut},   {"sent_bytes", member.sent_bytes}, {"error", text_or_null(member.error)}};
+}
+
+const char* state_of(const HeldReplica& replica) {
+  return replica.fence > replica.epoch ? "fenced" : replica.whole ? "whole" : "filling";
+}
+
+Json json_of(const HeldReplica& replica) {
+  return {{"volume", fmt::format("{:016x}", replica.volume)},
+          {"origin", replica.origin},
+          {"primary", replica.primary},
+          {"state", state_of(replica)},
+          {"epoch", replica.epoch},
+          {"cut", replica.position.cut},
+          {"pool", replica.pool},
+          {"warm", replica.warm},
+          {"size_bytes", replica.size_bytes},
+          {"used_bytes", replica.used_bytes},
+          {"received_bytes", replica.received_bytes},
+          {"error", text_or_null(replica.error)}};
+}
+
 Json json_of(const BufferStatus& status);
 
 template <typename T>
@@ -74,6 +109,28 @@ Json json_of(const std::vector<T>& elements) {
   Json list = Json::array();
   for (const T& element : elements) list.push_back(json_of(element));
   return list;
+}
+
+const char* mode_name(const ReplicationPlan& plan) { return plan.optimistic ? "optimistic" : "pessimistic"; }
+
+Json json_of_replication(const BufferStatus& status) {
+  const ReplicationPlan& plan = status.record.replication;
+  const ChainStatus& chain = status.chain;
+  if (chain.state.empty()) return {};
+  return {{"replicas", plan.replicas},
+          {"mode", mode_name(plan)},
+          {"volume", fmt::format("{:016x}", plan.volume)},
+          {"epoch", plan.epoch},
+          {"state", chain.state},
+          {"members", json_of(chain.members)},
+          {"cut", chain.position.cut},
+          {"acknowledged_cut", chain.acknowledged_cut},
+          {"lag_bytes", chain.lag_bytes},
+          {"lag_seconds", chain.lag_seconds},
+          {"sent_bytes", chain.sent_bytes},
+          {"batches", chain.batches},
+          {"error", text_or_null(chain.error)},
+          {"held", json_of(status.held)}};
 }
 
 Json json_of(const BufferStatus& status) {
@@ -88,6 +145,8 @@ Json json_of(const BufferStatus& status) {
           {"size_bytes", status.record.size_bytes},
           {"used_bytes", served ? Json(status.used_bytes) : Json()},
           {"operations", served ? json_of(status.activity) : Json()},
+          {"group", json_of(status.group)},
+          {"replication", json_of_replication(status)},
           {"transfers", json_of(status.transfers)},
           {"stage_out", json_of(status.record.stage_out)},
           {"error", text_or_null(status.record.failure)}};
@@ -122,6 +181,23 @@ Json json_of(const Reply& reply) {
 
 void print_field(const char* name, const std::string& value) { fmt::print("{:<11} {}\n", name, value); }
 
+void print_replication(const BufferStatus& status) {
+  const ChainStatus& chain = status.chain;
+  if (chain.state.empty()) return;
+  const auto after = [](const std::string& error) { return error.empty() ? "" : ": " + error; };
+  print_field("chain", fmt::format("{}, {}, {} behind for {:.1f} s, {} sent{}", chain.state,
+                                   mode_name(status.record.replication), format_size(chain.lag_bytes),
+                                   chain.lag_seconds, format_size(chain.sent_bytes), after(chain.error)));
+  for (const MemberStatus& member : chain.members) {
+    print_field("member", fmt::format("{}{}, {}, {} sent{}", member.node, member.warm ? " (warm)" : "",
+                                      member.state, format_size(member.sent_bytes), after(member.error)));
+  }
+  for (const HeldReplica& replica : status.held) {
+    print_field("holds", fmt::format("{}'s replica, {}, {} in {}{}", replica.origin, state_of(replica),
+                                     format_size(replica.used_bytes), replica.pool, after(replica.error)));
+  }
+}
+
 }  // namespace
 
 void report_start(const BufferStatus& status, Format format) {
@@ -146,6 +222,13 @@ void report_status(const BufferStatus& status, Format format) {
                 fmt::format("{} opens, {} creates, {} removes, {} renames, {} other changes", done.opens,
                             done.creates, done.removes, done.renames, done.other_changes));
   }
+  if (const GroupStatus& group = status.group; !group.node.empty()) {
+    print_field("node", fmt::format("{}, at {} ({})", group.node, group.address, group.transport));
+    print_field("group", (group.is_formed ? counted(group.members, "node", "nodes") : "still forming") +
+                             ", by " + group.rendezvous);
+    if (group.refusals != 0) print_field("refused", counted(group.refusals, "request", "requests"));
+  }
+  print_replication(status);
   for (const TransferStatus& transfer : status.transfers) print_field("transfer", text_of(transfer));
   for (const Route& route : status.record.stage_out) print_field("stage-out", text_of(route));
   if (!status.record.failure.empty()) fmt::print("\n{}\n", status.record.failure);

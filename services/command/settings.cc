@@ -10,12 +10,15 @@
 #include "services/base/failure.h"
 #include "services/base/system.h"
 #include "services/base/text.h"
+#include "services/replication/plan.h"
 
 namespace headpond::services {
 namespace {
 
-constexpr std::array kNames = {"size",     "pool",      "mount",  "prefault",  "no-fuse",
-                               "stage-in", "stage-out", "expand", "bandwidth", "job"};
+constexpr std::array kNames = {
+    "size",   "pool",      "mount",       "prefault", "no-fuse",     "stage-in",     "stage-out",
+    "expand", "bandwidth", "job",         "group",    "nodes",       "node",         "domain",
+    "listen", "transport", "secret-file", "replicas", "replication", "warm-replica", "sync-timeout"};
 
 [[noreturn]] void refuse(const GivenSetting& setting, const std::string& why) {
   throw Failure(setting.origin + ": " + why, kExitUsage);
@@ -118,6 +121,13 @@ Settings interpret(const GivenSettings& given) {
       settings.bandwidth = parse_bandwidth(setting);
     } else if (name == "job") {
       settings.job = single(setting);
+    } else if (is_replication_setting(name)) {
+      if (const std::string fault = set_replication(settings.replication, name, single(setting));
+          !fault.empty())
+        refuse(setting, fault);
+    } else if (GroupSettings::has(name)) {
+      if (const std::string fault = settings.group.set(name, single(setting)); !fault.empty())
+        refuse(setting, fault);
     } else {
       std::string known;
       for (const char* one : kNames) known.append(known.empty() ? "" : ", ").append(one);

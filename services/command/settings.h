@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "services/buffer/routes.h"
+#include "services/group/settings.h"
+#include "services/replication/types.h"
 
 namespace headpond::services {
 
@@ -22,6 +24,9 @@ struct Settings {
   Placeholders placeholders;
   uint64_t bandwidth = 0;
   std::string job;
+  GroupSettings group;
+  ReplicationPlan replication;
+  FailoverPlan failover;
 };
 
 struct GivenSetting {

@@ -7,7 +7,6 @@
 #include "services/base/failure.h"
 #include "services/base/system.h"
 #include "services/base/text.h"
-#include "services/buffer/capacity.h"
 #include "services/buffer/mount_point.h"
 #include "services/buffer/routes.h"
 #include "services/command/child.h"
@@ -17,6 +16,7 @@
 #include "services/command/launcher.h"
 #include "services/command/manifest.h"
 #include "services/command/report.h"
+#include "services/replication/plan.h"
 
 namespace headpond::services {
 namespace {
@@ -51,7 +51,8 @@ Record make_record(const Home& home, const Settings& settings, const std::string
                 .fuse = !settings.no_fuse,
                 .bandwidth = settings.bandwidth,
                 .job = settings.job,
-                .started_ns = file_clock_ns()};
+                .started_ns = file_clock_ns(),
+                .group = plan_group(settings.group, settings.job)};
   const std::string runtime = parent_path(home.path());
   if (is_within(mount, home.path()) || is_within(runtime, mount) || is_within(record.pool, mount)) {
     throw Failure(fmt::format(
@@ -59,7 +60,9 @@ Record make_record(const Home& home, const Settings& settings, const std::string
         shell_quote(mount)));
   }
   record.mount_mode = inspect_mount_point(mount);
-  record.size_bytes = choose_pool_size(record.pool, settings.size_bytes);
+  record.replication = settings.replication;
+  record.replication.prefault = settings.prefault;
+  plan_replication(record, home.path(), settings.size_bytes);
   return record;
 }
 
@@ -151,6 +154,7 @@ int run_in_new_buffer(const Settings& settings, const std::vector<std::string>& 
   if (launch) unbound.emplace();
   Settings of_rank = settings;
   if (launch && settings.job.empty()) of_rank.job = *launch;
+  if (launch) of_rank.group.launch = identity;
   Entered entered = enter(control, of_rank, launch.has_value(), false);
   unbound.reset();
   int status = 0;

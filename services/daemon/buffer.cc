@@ -11,6 +11,7 @@
 #include "services/buffer/mount_point.h"
 #include "services/buffer/routes.h"
 #include "services/daemon/log.h"
+#include "services/replication/plan.h"
 
 namespace headpond::services {
 namespace {
@@ -60,6 +61,7 @@ std::string remove_buffer(const Home& home, const Record& record, fs::Pool* pool
   std::string error;
   if (pool != nullptr && pool->close(error)) error.clear();
   restore_mount_point(record);
+  remove_replicas(record.replication);
   home.remove();
   return error;
 }
@@ -70,9 +72,25 @@ Buffer::Buffer(Home home, Record record, fs::Pool& pool, bool is_new, std::strin
       pool_(pool),
       holder_(pool.volume()),
       record_(std::move(record)) {
+  join_group();
+  if (record_.replication.replicas > 0 && group_)
+    replication_.emplace(pool_.volume(), record_.replication, home_.path(), *group_);
   mount(notes);
   housekeeper_.emplace(pool_);
-  stager_.emplace(pool_.volume(), holder_.get(), home_, record_, is_new);
+  const Stager::MakeSpread among_nodes = [this](Spread::Means means) {
+    return make_spread(*group_, std::move(means), [this] { housekeeper_->expect_allocation(); });
+  };
+  stager_.emplace(pool_.volume(), holder_.get(), home_, record_, is_new, group_ ? among_nodes : nullptr);
+}
+
+void Buffer::join_group() {
+  if (!record_.group.is_wanted()) return;
+  try {
+    group_.emplace(record_.group, home_.path());
+  } catch (const std::exception& error) {
+    if (!record_.group.optional) throw;
+    write_log(std::string("going on without a group: ") + error.what());
+  }
 }
 
 void Buffer::mount(std::string& notes) {
@@ -104,6 +122,7 @@ Reply Buffer::handle(const Request& request, const Caller& caller) {
     case Verb::kStop:
       if (request.discard) stager_->cancel_all();
       return stop(Exclusive(lifecycle_), request.discard, {.show_progress = caller.show_progress});
+    case Verb::kFailover: break;
     case Verb::kTransfers: return {.transfers = stager_->statuses(request.transfers)};
     case Verb::kWait: stager_->wait(request.transfers, caller, reply); return reply;
     case Verb::kCancel: stager_->cancel(request.transfers, reply); return reply;
@@ -120,6 +139,11 @@ BufferStatus Buffer::status() const {
                       .used_bytes = volume.used_bytes(),
                       .activity = volume.activity(),
                       .transfers = stager_->running()};
+  if (group_) status.group = group_->status();
+  if (replication_) {
+    status.chain = replication_->chain();
+    status.held = replication_->held();
+  }
   status.record.size_bytes = volume.size_bytes();
   status.state = stopping_ ? "stopping" : is_kept(status.record) ? "kept" : "running";
   return status;
@@ -135,7 +159,7 @@ Reply Buffer::prepare(const Request& request, const Caller& caller) {
   if (const std::vector<Route> routes = without(request.stage_in, record().staged_in); !routes.empty()) {
     const bool untouched = changes() == record().changes_after_stage_in;
     housekeeper_->expect_allocation();
-    stager_->run({.stage_in = routes}, caller, reply);
+    stager_->run({.stage_in = routes, .options = {.reach = Reach::kAtStart}}, caller, reply);
     if (reply.exit_status != 0) return reply;
     update_record([&](Record& record) {
       append(record.staged_in, routes);
@@ -236,6 +260,11 @@ Reply Buffer::remove(Exclusive lock, Reply reply) {
   stager_->cancel_all();
   mount_.reset();
   housekeeper_.reset();
+  if (replication_) {
+    replication_->finish();
+    replication_->leave();
+  }
+  if (group_) group_->leave();
   if (const std::string error = remove_buffer(home_, record(), &pool_); !error.empty()) {
     reply.message += (reply.message.empty() ? "" : "\n") + error;
     reply.exit_status = kExitStaging;

@@ -8,6 +8,8 @@
 #include "services/daemon/housekeeper.h"
 #include "services/daemon/stager.h"
 #include "services/fuse/mount.h"
+#include "services/group/group.h"
+#include "services/replication/replication.h"
 
 namespace headpond::services {
 
@@ -32,6 +34,7 @@ class Buffer {
  private:
   using Exclusive = std::unique_lock<std::shared_mutex>;
 
+  void join_group();
   void mount(std::string& notes);
   BufferStatus status() const;
   Reply prepare(const Request& request, const Caller& caller);
@@ -49,6 +52,8 @@ class Buffer {
   const std::string mount_path_;
   fs::Pool& pool_;
   const OwnHolder holder_;
+  std::optional<Group> group_;
+  std::optional<Replication> replication_;
   std::optional<Housekeeper> housekeeper_;
   std::optional<FuseMount> mount_;
   std::optional<Stager> stager_;

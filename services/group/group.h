@@ -30,6 +30,8 @@ class Group {
   const std::string& name() const;
   const std::string& address() const;
   GroupStatus status() const;
+  // In hexadecimal. The same on every node, and it tells nothing of the secret.
+  std::string derive_key(std::string_view purpose) const;
 
   // In the same order on every node. Empty until all are known, and from then on it never changes: lost
   // nodes stay in it, and a daemon that comes later under a new name can be called but is no member.
@@ -67,7 +69,7 @@ class Group {
   std::optional<std::string> read(const std::string& node, const std::string& key, Deadline deadline);
 
   // Returns true once every member has come to the barrier of this name, has left, or is `excused`, which is
-  // asked again and again. False at the deadline, or on `abandon`. A name serves once.
+  // asked again and again, from several threads. False at the deadline, or on `abandon`. A name serves once.
   bool barrier(const std::string& name, Deadline deadline,
                const std::function<bool(const std::string& node)>& excused = {},
                const std::function<bool()>& abandon = {});

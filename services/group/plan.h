@@ -35,7 +35,8 @@ struct GroupStatus {
   std::string address;
   std::string transport;
   std::string rendezvous;
-  uint32_t members = 0;  // 0 until they are known.
+  uint32_t members = 0;    // 0 until they are known.
+  bool is_formed = false;  // All of them have come.
   uint64_t refusals = 0;
 };
 

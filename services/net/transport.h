@@ -11,8 +11,8 @@ struct TransportOptions {
   std::string transport;  // "grpc", or "margo:" and a Mercury protocol, such as "margo:ofi+tcp".
   std::string name;
   std::string secret;
-  std::string host;                 // A numeric address of this machine, to listen at.
-  std::vector<uint16_t> ports{0};   // The first that is free is taken. 0 is any.
+  std::string host;                             // A numeric address of this machine, to listen at.
+  std::vector<uint16_t> ports{0};               // The first that is free is taken. 0 is any.
   std::function<void(const Peer&)> heard_from;  // Before each handler.
   std::function<void(const std::string&)> log;
 };
@@ -33,6 +33,7 @@ class Transport {
   virtual void serve(Method method, Handler handler) = 0;
   virtual void withdraw(Method method) = 0;  // Waits for its handlers.
 
+  virtual std::string derive_key(std::string_view purpose) const = 0;
   virtual uint64_t refusals() const = 0;  // Of requests that came here.
 };
 

@@ -1,0 +1,5 @@
+headpond_proto(headpond_group_proto group.proto)
+set(sources address_book.cc barriers.cc directory.cc files.cc group.cc host_file.cc listed.cc places.cc settings.cc)
+target_sources(headpond_services PRIVATE ${sources})
+set_property(SOURCE ${sources} TARGET_DIRECTORY headpond_services PROPERTY COMPILE_OPTIONS -O1 -g1)
+target_link_libraries(headpond_services PRIVATE headpond_group_proto)

@@ -1,0 +1,42 @@
+target_sources(headpond_services PRIVATE loader.cc)
+set_property(SOURCE loader.cc TARGET_DIRECTORY headpond_services
+  PROPERTY COMPILE_DEFINITIONS HEADPOND_LIBRARY_FROM_BIN="${library_from_bin}")
+target_link_libraries(headpond_services PRIVATE ${CMAKE_DL_LIBS})
+
+option(HEADPOND_GRPC "Build the gRPC transport, if gRPC is found" ON)
+option(HEADPOND_MARGO "Build the Margo transport, if Margo is found" ON)
+pkg_check_modules(CRYPTO IMPORTED_TARGET libcrypto>=1.1.1)
+if(NOT CRYPTO_FOUND)
+  message(STATUS "Without OpenSSL no transport is built: buffers will be local to their nodes")
+  return()
+endif()
+
+add_library(headpond_endpoint OBJECT calling.cc module.cc serving.cc wire.cc)
+target_compile_definitions(headpond_endpoint PRIVATE OPENSSL_API_COMPAT=0x10100000L)
+target_compile_options(headpond_endpoint PRIVATE -g1)
+target_link_libraries(headpond_endpoint PUBLIC PkgConfig::CRYPTO Threads::Threads)
+
+function(headpond_transport name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  add_library(headpond_${name} MODULE ${arg_SOURCES})
+  target_compile_options(headpond_${name} PRIVATE -g1)
+  target_link_libraries(headpond_${name} PRIVATE headpond_endpoint ${arg_LIBRARIES})
+  target_link_options(headpond_${name} PRIVATE LINKER:--as-needed)
+  set_target_properties(headpond_${name} PROPERTIES PREFIX "" OUTPUT_NAME ${name}
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/headpond INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS headpond_${name} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/headpond)
+  add_dependencies(headpond headpond_${name})
+endfunction()
+
+if(HEADPOND_GRPC)
+  # Releases from 1.45 on. pkg-config is not asked, for it takes long to walk Abseil's many files.
+  find_path(GRPC_INCLUDE_DIR grpc/grpc.h)
+  find_library(GRPC_LIBRARY grpc)
+  find_library(GPR_LIBRARY gpr)
+  if(GRPC_INCLUDE_DIR AND GRPC_LIBRARY AND GPR_LIBRARY)
+    headpond_transport(grpc SOURCES grpc_link.cc LIBRARIES ${GRPC_LIBRARY} ${GPR_LIBRARY})
+    target_include_directories(headpond_grpc SYSTEM PRIVATE ${GRPC_INCLUDE_DIR})
+  else()
+    message(STATUS "gRPC was not found: its transport is not built")
+  endif()
+endif()

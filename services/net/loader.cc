@@ -1,0 +1,51 @@
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include "services/base/system.h"
+#include "services/base/text.h"
+#include "services/net/transport.h"
+
+namespace headpond::services {
+namespace {
+
+// In an installation, or else in a build tree. Empty if there is none.
+std::string module_path(const std::string& back_end) {
+  const std::string directory = parent_path(canonical_path("/proc/self/exe"));
+  for (const char* library : {HEADPOND_LIBRARY_FROM_BIN, "../lib"}) {
+    std::string path = directory;
+    path.append("/").append(library).append("/headpond/").append(back_end).append(".so");
+    if (access(path.c_str(), R_OK) == 0) return canonical_path(path);
+  }
+  return "";
+}
+
+}  // namespace
+
+std::vector<std::string> installed_transports() {
+  std::vector<std::string> found;
+  for (const char* back_end : {"margo", "grpc"}) {
+    if (!module_path(back_end).empty()) found.emplace_back(back_end);
+  }
+  return found;
+}
+
+std::unique_ptr<Transport> open_transport(const TransportOptions& options) {
+  const std::string back_end = options.transport.substr(0, options.transport.find(':'));
+  const std::string path = back_end == "grpc" || back_end == "margo" ? module_path(back_end) : "";
+  if (path.empty()) {
+    throw Failure("this Headpond has no transport " + shell_quote(back_end) +
+                  "\nInstall its library and build Headpond again. `headpond doctor` shows what there is.");
+  }
+  // For good: both libraries leave threads and handlers behind.
+  void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+  if (module == nullptr) throw Failure("cannot load the transport " + back_end + ": " + dlerror());
+  const auto version = reinterpret_cast<const char* (*)()>(dlsym(module, "headpond_module_version"));
+  const auto open =
+      reinterpret_cast<Transport* (*)(const TransportOptions&)>(dlsym(module, "headpond_open_transport"));
+  if (version == nullptr || open == nullptr || std::string_view(version()) != HEADPOND_VERSION) {
+    throw Failure(shell_quote(path) + " is not of this release\nInstall Headpond again.");
+  }
+  return std::unique_ptr<Transport>(open(options));
+}
+
+}  // namespace headpond::services
