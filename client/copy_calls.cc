@@ -141,6 +141,8 @@ long copy_chunks(End& from, End& to, size_t length) {
     from.advance(put);
     copied += put;
     if (put < got || from.is_stream()) break;
+    // Only a call that can write nothing raises SIGXFSZ.
+    if (to.is(S_IFREG) && static_cast<uint64_t>(to.offset()) >= file_size_limit()) break;
   }
   return static_cast<long>(copied);
 }

@@ -2,6 +2,7 @@
 
 #include <sys/prctl.h>
 
+#include "client/growth.h"
 #include "client/location.h"
 #include "client/rules.h"
 #include "fs/journal.h"
@@ -26,6 +27,7 @@ long serve_get(const Request& request) {
 
 long serve_put(const Request& request) {
   const std::string_view bytes(request.argument<const char*>(1), request.argument<size_t>(2));
+  if (bytes.size() > file_size_limit()) return kPassOn;
   const mode_t mode = DEFFILEMODE & ~context().umask.load(std::memory_order_relaxed);
   return with_whole_file(request, fs::Follow::kNo, [&](fs::Path& path) {
     return as_result(fs::put_file(self.session, self.credentials, path, mode, bytes));

@@ -123,7 +123,7 @@ long cross(const Request& request, const hook::Call& call) {
     self.session.end();
     self.connected = false;
   }
-  const long result = call_kernel_outside(call);
+  const long result = call_kernel_on_paths(call);
   crossing.undo();
   return result;
 }

@@ -23,21 +23,27 @@ namespace headpond::client {
 }
 
 // Runs `block`, which may wait in the kernel, from the middle of a call, with signals delivered as usual.
-// A handler may never return, so hold no lock and use no descriptor. Its calls get a workspace of their own.
+// A handler may never return, so hold no lock and use no descriptor. Its calls may use the workspace.
 template <typename Block>
 long run_outside(const Block& block) {
   Frame& frame = *self.frame;
-  // A vfork child's exec does not come back to return it.
-  Workspace* kept = in_vfork_child() ? nullptr : std::exchange(self.workspace, nullptr);
   leave();
   const long result = block();
   enter(frame);
-  if (kept != nullptr) unmap_memory(std::exchange(self.workspace, kept), 1);
   return result;
 }
 
 inline long call_kernel_outside(const hook::Call& call) {
   return run_outside([&] { return call_kernel(call); });
+}
+
+// For a call whose paths are in the workspace. A handler's calls get one of their own.
+inline long call_kernel_on_paths(const hook::Call& call) {
+  // A vfork child's exec does not come back to return it.
+  Workspace* kept = in_vfork_child() ? nullptr : std::exchange(self.workspace, nullptr);
+  const long result = call_kernel_outside(call);
+  if (kept != nullptr) unmap_memory(std::exchange(self.workspace, kept), 1);
+  return result;
 }
 
 // Runs a rule's handler between enter() and leave(). A fault in the user's memory gives EFAULT.

@@ -63,6 +63,8 @@ void decide_on_watching_growth() {
   process.watches_growth.store(watches, std::memory_order_relaxed);
 }
 
+uint64_t file_size_limit() { return size_limit.load(std::memory_order_relaxed); }
+
 long write_watched(fs::Description description, std::span<const iovec> buffers, int64_t offset, bool append) {
   const fs::Node node = fs::node_of(self.session, description);
   const uint64_t size = size_of(node), limit = size_limit.load(std::memory_order_relaxed);

@@ -15,6 +15,8 @@ inline bool watches_growth() { return process.watches_growth.load(std::memory_or
 // Reads RLIMIT_FSIZE. Call it again when that, or process.uses_ring, has changed.
 void decide_on_watching_growth();
 
+uint64_t file_size_limit();
+
 // As fs::write, with a call's result.
 [[gnu::cold]] long write_watched(fs::Description description, std::span<const iovec> buffers, int64_t offset,
                                  bool append);

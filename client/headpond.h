@@ -29,7 +29,7 @@ HEADPOND_API int headpond_put(const char* path, const void* data, size_t size);
  * declared lost; ENOTCONN outside a buffer, or without the preload. */
 HEADPOND_API int headpond_dsync(void);
 
-/* Tuning, for this process and those that it forks. These return 0, also where they have no effect. */
+/* Tuning, for this process. These return 0, also where they have no effect. */
 
 /* Sizes the cache of paths to directories, at 16 bytes each; 0 switches it off. Left alone it starts, with
  * room for 262,144, once a thread has changed between directories 4,096 times. EINVAL past 2^26. */

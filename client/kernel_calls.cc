@@ -59,7 +59,7 @@ long change_identity(const Request& request) {
 }
 
 long end_thread(const Request& /*request*/) {
-  unmap_memory(std::exchange(self.workspace, nullptr), 1);
+  if (!in_vfork_child()) unmap_memory(std::exchange(self.workspace, nullptr), 1);
   return kPassOn;
 }
 

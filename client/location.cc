@@ -164,7 +164,7 @@ long ask_kernel(const Request& request, Location& location) {
   if (const long status = location.fill_in(call)) return status;
   if (settings.mounted && !location.rewritten()) return kPassOn;
   if ((request.rule.traits & Rule::kMakesDescriptor) != 0) release_spares();
-  return call_kernel_outside(call);
+  return call_kernel_on_paths(call);
 }
 
 long node_of_open_file(int number, fs::Node& node) {

@@ -32,14 +32,14 @@ long wait_for_lock(fs::Description description, const fs::FileLock& lock) {
 }
 
 // Whether it is worth asking again for a lock that was refused. The lock in the way may belong to a file that
-// has been closed through the mount, unless a preloaded process owns it.
+// has been closed through the mount.
 bool wait_for_closes(fs::Description description, const fs::FileLock& lock) {
   if (!settings.mounted) return false;
   const auto found = fs::test_lock(self.session, description, lock);
   if (!found || found->type == F_UNLCK) return true;
-  if (found->kind == fs::LockKind::kProcess && found->owner == 0) return false;
+  if (!found->through_mount) return false;
   struct statfs ignored;
-  raw_syscall(SYS_statfs, PathText(settings.mount()).c_str(), &ignored);
+  raw_syscall(SYS_statfs, settings.mount_path, &ignored);
   return true;
 }
 

@@ -66,7 +66,7 @@ template <typename Act>
     if (const long status = from.fill_in(call)) return status;
     if (const long status = to.fill_in(call)) return status;
     if (settings.mounted && !from.rewritten() && !to.rewritten()) return kPassOn;
-    const long result = call_kernel_outside(call);
+    const long result = call_kernel_on_paths(call);
     if (!met_mount_file(request, result) || !(from.find_way_in() || to.find_way_in())) return result;
   }
 }

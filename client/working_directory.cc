@@ -78,7 +78,7 @@ long enter_directory(fs::Node node) {
 }
 
 long change_in_kernel(const hook::Call& call) {
-  const long result = call_kernel_outside(call);
+  const long result = call_kernel_on_paths(call);
   if (result == 0) discover_directory();
   return result;
 }

@@ -163,10 +163,15 @@ struct Obstacle {
   Obstacle(const Volume& volume, const LockRecord& record)
       : lock{LockKind{record.kind}, record.type,  record.first.get(), record.last.get(),
              record.holder,         record.owner, record.pid} {
+    const Holder mount = volume.header().mount_holder.get();
     if (record.holder != Holder::kNone) {
       holders[count++] = record.holder;
+      lock.through_mount = record.holder == mount;
       return;
     }
+    lock.through_mount =
+        find_reference(volume, record_of(volume, Description{record.owner}),
+                       [mount](const Reference& one) { return one.holder.get() == mount; }) != nullptr;
     find_reference(volume, record_of(volume, Description{record.owner}), [this](const Reference& reference) {
       holders[count++] = reference.holder.get();
       return count == std::size(holders);

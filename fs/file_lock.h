@@ -19,8 +19,9 @@ struct FileLock {
   uint64_t first = 0;
   uint64_t last = kMaxFileBytes;  // Inclusive.
   Holder holder = Holder::kNone;
-  uint64_t owner = 0;  // Tells apart the processes that one holder acts for.
-  pid_t pid = -1;      // Only reported.
+  uint64_t owner = 0;          // Tells apart the processes that one holder acts for.
+  pid_t pid = -1;              // Only reported.
+  bool through_mount = false;  // Only reported: closing a file in the mount may end it.
 };
 
 // How to sleep until a refused lock is worth asking for again: FUTEX_WAIT (not private) on `word` while it

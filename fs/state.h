@@ -286,6 +286,7 @@ struct StateHeader {
   Node root;
   Shared<uint64_t> device;
   Shared<uint32_t> mounted;
+  Shared<Holder> mount_holder;  // Of what is open through the mount.
   Shared<uint32_t> stopped;
   uint64_t pool_device, pool_inode;  // So that a file that has taken the pool's name is never mapped.
   char pool_path[kMaxPathBytes];

@@ -45,6 +45,7 @@ class Volume {
   dev_t device() const { return header_->device.get(); }
   bool mounted() const { return header_->mounted.get() != 0; }
   void set_mount(dev_t device, bool mounted);
+  void set_mount_holder(Holder holder) { header_->mount_holder.set(holder); }
 
   uint64_t size_bytes() const { return layout_.pool_bytes; }
   uint64_t used_bytes() const;

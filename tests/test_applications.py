@@ -121,6 +121,8 @@ def test_io_uring_works_on_files_that_the_preload_opened(library, job, build, tm
         pytest.skip("this kernel allows no io_uring")
     if library == "liburing":
         assert job('"$1"', ring).stdout == "ring!,plain,end\n"
+        job('"$1" inherited 3<>passed', ring)
+        assert (job.results / "passed").read_text() == "ring!,plain,end"
     else:
         fio = "fio --name=ring --size=2M --bs=16k --verify=crc32c --verify_fatal=1 --verify_state_save=0"
         job(f"{fio} --ioengine=io_uring --rw=randwrite --iodepth=8 && {fio} --rw=read")

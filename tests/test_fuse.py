@@ -286,6 +286,24 @@ def test_lock_is_free_on_both_routes_as_soon_as_its_file_is_closed(buffer, compi
     buffer.shell('"$1"', compile_program(RELOCKER, language="c++"))
 
 
+def test_lock_is_refused_between_preloaded_programs_while_the_daemon_is_stopped(buffer):
+    script = """import fcntl, os, signal, sys
+first, second = (open(os.environ["HEADPOND_DIR"] + "/file", "w") for _ in range(2))
+fcntl.flock(first, fcntl.LOCK_EX)
+os.kill(int(sys.argv[1]), signal.SIGSTOP)
+try:
+    fcntl.flock(second, fcntl.LOCK_EX | fcntl.LOCK_NB)
+except BlockingIOError:
+    print("refused")
+"""
+    daemon = buffer.status()["pid"]
+    try:
+        answer = buffer.shell('exec "$1" -c "$2" "$3"', sys.executable, script, daemon, timeout=20)
+    finally:
+        os.kill(daemon, signal.SIGCONT)
+    assert "refused" in str(answer)
+
+
 def test_waits_for_locks_hold_up_nothing_and_can_be_interrupted(buffer):
     path = buffer.path / "f"
     with open(path, "w") as file:

@@ -12,7 +12,10 @@ WHOLE_FILES = r"""
 #include <errno.h>
 #include <fcntl.h>
 #include <headpond.h>
+#include <signal.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -45,6 +48,11 @@ int main(int argc, char** argv) {
   assert(headpond_get("file", (char*)4096, 100) == -1 && errno == EFAULT);
   assert(headpond_get("file", got, sizeof got) == 10);
 
+  signal(SIGXFSZ, SIG_IGN);
+  assert(setrlimit(RLIMIT_FSIZE, &(struct rlimit){100, 100}) == 0);
+  assert(headpond_put("file", sent, 101) == -1 && errno == EFBIG && headpond_get("file", NULL, 0) == 10);
+
+  assert(headpond_dsync() == 0 || (errno == ENOTCONN && getenv("HEADPOND_DIR") == NULL));
   assert(headpond_cache_paths(0) == 0 && headpond_cache_paths(1000) == 0);
   assert(headpond_cache_paths(-1) == -1 && errno == EINVAL);
   execlp("ls", "ls", "-A", NULL);

@@ -98,6 +98,7 @@ void Buffer::mount(std::string& notes) {
     detach_mount(record_.mount);  // That of a daemon which died.
     make_mount_directory(record_);
     try {
+      pool_.volume().set_mount_holder(holder_.get());
       mount_.emplace(pool_.volume(), holder_.get(), record_.mount, home_.path());
       return pool_.volume().set_mount(mount_->device(), true);
     } catch (const Failure& failure) {

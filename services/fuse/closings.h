@@ -3,6 +3,7 @@
 
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <thread>
 
@@ -19,11 +20,18 @@ class Closings {
   void begin(unsigned worker) { counts_[worker].value.fetch_add(1, std::memory_order_seq_cst); }
   void end(unsigned worker) { counts_[worker].value.fetch_add(1, std::memory_order_release); }
 
-  // Returns once every release that was read before the caller's request has been served.
+  // Returns once every release that was read before the caller's request has been served, or after a
+  // second: a release can be stuck behind a stopped process.
   void wait() const {
+    using namespace std::chrono_literals;
+    const auto start = std::chrono::steady_clock::now();
     for (const Count& count : counts_) {
       const uint64_t seen = count.value.load(std::memory_order_seq_cst);
-      while (seen % 2 != 0 && count.value.load(std::memory_order_acquire) == seen) std::this_thread::yield();
+      while (seen % 2 != 0 && count.value.load(std::memory_order_acquire) == seen) {
+        const auto waited = std::chrono::steady_clock::now() - start;
+        if (waited > 1s) return;
+        waited < 1ms ? std::this_thread::yield() : std::this_thread::sleep_for(1ms);
+      }
     }
   }
 

@@ -19,7 +19,9 @@ namespace {
 using namespace std::chrono_literals;
 
 struct SystemCall {
-  long number = -1;
+  static constexpr long kHidden = -2, kRunning = -3;
+
+  long number = kRunning;
   std::array<uint64_t, 6> arguments{};
 };
 
@@ -31,12 +33,12 @@ SystemCall call_of(pid_t thread, std::chrono::milliseconds patience) {
   SystemCall call;
   for (int tries = 0; tries < kTriesWithoutSleep || std::chrono::steady_clock::now() < deadline; ++tries) {
     if (tries >= kTriesWithoutSleep) std::this_thread::sleep_for(100us);
-    std::istringstream line(read_file("/proc/" + std::to_string(thread) + "/syscall").value_or("-1"));
+    std::istringstream line(read_file("/proc/" + std::to_string(thread) + "/syscall").value_or(""));
     if (line.view().starts_with("running")) {
       sched_yield();
       continue;
     }
-    if (!(line >> call.number)) return {};
+    if (!(line >> call.number)) return {SystemCall::kHidden};
     for (uint64_t& argument : call.arguments) line >> std::hex >> argument;
     break;
   }
@@ -51,36 +53,34 @@ void OpenFile::close(fs::Session& session) {
   fs::release(session, description_, holder_);
 }
 
-OpenFile::Access OpenFile::access_of(pid_t thread, bool writing) {
+OpenFile::Access OpenFile::access_of(pid_t thread, bool writing, size_t bytes) {
   if (!shared_) return Access::kUnknown;
   const auto [number, arguments] = call_of(thread, asynchronous_ ? 0ms : 250ms);
   const auto sequential_if = [](bool condition) {
     return condition ? Access::kSequential : Access::kPositional;
   };
+  // A call that goes the other way, or is too short, is not the one that made this request.
   switch (number) {
+    case SystemCall::kHidden: return Access::kUnknown;
+    case SystemCall::kRunning: asynchronous_ = true; return Access::kUnknown;
     case SYS_read:
-    case SYS_write:
+    case SYS_write: return sequential_if(writing == (number == SYS_write) && bytes <= arguments[2]);
     case SYS_readv:
-    case SYS_writev: return Access::kSequential;
-    case SYS_pread64:
-    case SYS_pwrite64:
-    case SYS_preadv:
-    case SYS_pwritev:
-    case SYS_io_getevents:
-    case SYS_io_submit: return Access::kPositional;
+    case SYS_writev: return sequential_if(writing == (number == SYS_writev));
     case SYS_preadv2:
     case SYS_pwritev2: return sequential_if(arguments[3] == UINT64_MAX);
     case SYS_sendfile: return sequential_if(writing || arguments[2] == 0);
     case SYS_splice:
     case SYS_copy_file_range: return sequential_if(arguments[writing ? 3 : 1] == 0);
-    default: asynchronous_ = true; return Access::kUnknown;
+    default: return Access::kPositional;  // pread and its kin, or a wait for asynchronous I/O.
   }
 }
 
 template <typename Move>
 fs::Result<size_t> OpenFile::transfer(fs::Session& session, uint64_t offset, Access access, bool writing,
                                       const Move& move) {
-  if (access == Access::kUnknown && offset == kernel_offset_ && !strayed_) access = Access::kSequential;
+  if (access == Access::kUnknown && offset == kernel_offset_ && !strayed_ && !asynchronous_)
+    access = Access::kSequential;
 
   if (access == Access::kSequential) {
     if (offset != kernel_offset_ || strayed_)
@@ -102,7 +102,7 @@ fs::Result<size_t> OpenFile::transfer(fs::Session& session, uint64_t offset, Acc
 
 fs::Result<size_t> OpenFile::read(fs::Session& session, iovec buffer, uint64_t offset, pid_t thread) {
   const std::lock_guard lock(mutex_);
-  return transfer(session, offset, access_of(thread, false), false, [&](int64_t at) {
+  return transfer(session, offset, access_of(thread, false, buffer.iov_len), false, [&](int64_t at) {
     return fs::read(session, description_, {&buffer, 1}, at);
   });
 }
@@ -116,7 +116,7 @@ fs::Result<size_t> OpenFile::write(fs::Session& session, iovec buffer, uint64_t 
     kernel_flags_ = flags;
   }
   const auto move = [&](int64_t at) { return fs::write(session, description_, {&buffer, 1}, at); };
-  const Access access = access_of(thread, true);
+  const Access access = access_of(thread, true, buffer.iov_len);
   if (((flags | fs::flags_of(session, description_)) & O_APPEND) == 0 || access == Access::kPositional)
     return transfer(session, offset, access, true, move);
   // The kernel's offset is its idea of the file's size, which may be out of date.

@@ -49,7 +49,7 @@ class OpenFile {
  private:
   enum class Access { kSequential, kPositional, kUnknown };
 
-  Access access_of(pid_t thread, bool writing);
+  Access access_of(pid_t thread, bool writing, size_t bytes);
   template <typename Move>
   fs::Result<size_t> transfer(fs::Session& session, uint64_t offset, Access access, bool writing,
                               const Move& move);

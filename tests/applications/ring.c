@@ -15,9 +15,11 @@ static int finish(void) {
   return result;
 }
 
-int main(void) {
+// With an argument it uses descriptor 3, which it has inherited.
+int main(int count, char** arguments) {
+  (void)arguments;
   char text[32] = "";
-  const int file = open("file", O_RDWR | O_CREAT, 0644);
+  const int file = count > 1 ? 3 : open("file", O_RDWR | O_CREAT, 0644);
   if (io_uring_queue_init(4, &ring, 0) != 0) return 77;
   EXPECT(write(file, "plain,plain,", 12) == 12);
   io_uring_prep_write(io_uring_get_sqe(&ring), file, "ring!", 5, 0);

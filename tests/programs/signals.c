@@ -193,6 +193,10 @@ SCENARIO(the_limit_on_file_size_cuts_writes_short_and_then_signals) {
   const pid_t child = fork();
   if (child == 0) become("then_write_past_the_limit");
   CHECK(WTERMSIG(status_of(child)) == SIGXFSZ);
+  CHECK(setrlimit(RLIMIT_FSIZE, &(struct rlimit){2 << 20, RLIM_INFINITY}) == 0 &&
+        ftruncate(source, 2 << 20) == 0);
+  CHECK(setrlimit(RLIMIT_FSIZE, &(struct rlimit){1 << 20, RLIM_INFINITY}) == 0);
+  CHECK(copy_file_range(source, &(off_t){0}, create("copy", ""), NULL, 2 << 20, 0) == 1 << 20 && count == 4);
   CHECK(setrlimit(RLIMIT_FSIZE, &(struct rlimit){RLIM_INFINITY, RLIM_INFINITY}) == 0);
   say(file, "free");
 }
