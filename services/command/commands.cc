@@ -11,6 +11,7 @@
 #include "services/command/environment.h"
 #include "services/command/report.h"
 #include "services/daemon/buffer.h"
+#include "services/replication/plan.h"
 
 namespace headpond::services {
 namespace {
@@ -117,7 +118,9 @@ int show_status(const std::string& name, Format format) {
 }
 
 int check_pool(const std::string& path, bool repair, Format format) {
-  const fs::CheckReport report = fs::check(canonical_path(path), repair);
+  fs::CheckReport report;
+  report.refusal = settle_replica(canonical_path(path), repair);
+  if (report.refusal.empty()) report = fs::check(canonical_path(path), repair);
   report_check(path, report, format);
   if (!report.refusal.empty()) return kCheckImpossible;
   if (report.problem_count == 0) return 0;

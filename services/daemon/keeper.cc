@@ -14,6 +14,7 @@
 #include "services/daemon/daemon.h"
 #include "services/daemon/log.h"
 #include "services/daemon/numa.h"
+#include "services/replication/plan.h"
 
 namespace headpond::services {
 namespace {
@@ -64,8 +65,8 @@ std::unique_ptr<fs::Pool> open_pool(const Home& home, bool resume) {
                                                             home.state_path(),
                                                             record->size_bytes,
                                                             record->force_flush,
-                                                            fs::Replication::kOff,
-                                                            {},
+                                                            mode_of(record->replication),
+                                                            record->replication.base,
                                                             find_topology()},
                                                            error);
   if (!pool) throw Failure(error);

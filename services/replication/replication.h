@@ -10,7 +10,7 @@
 namespace headpond::services {
 
 class Group;
-class Holder;
+class Receiver;
 class Shipper;
 
 // The plan for a buffer that opens `released`'s pool file in its primary's place, with the epoch that it was
@@ -50,7 +50,8 @@ class Replication {
 
   // Replicas on this node.
 
-  // Ends a whole, fenced replica. Its `pool` is then the caller's, to rename within its file system or to open.
+  // Ends a whole, fenced replica. Its `pool` is then the caller's, to rename within its file system or to
+  // open.
   HeldReplica release(uint64_t volume);
   // Drops them all, and tells their primaries, which then mend their chains without waiting for a loss.
   void leave();
@@ -58,8 +59,11 @@ class Replication {
   static constexpr size_t kMaxNoteBytes = 256 << 10;
 
  private:
+  bool is_here(const std::string& node) const;
+  Receiver& receiver() const;
+
   Group& group_;
-  std::unique_ptr<Holder> holder_;
+  std::unique_ptr<Receiver> receiver_;
   std::unique_ptr<Shipper> shipper_;
 };
 

@@ -35,6 +35,7 @@ struct ReplicationPlan {
   // A volume that is taken over keeps its id and origin, and gets the rest from continue_from().
   uint64_t volume = 0;
   std::string origin;  // The node that it began on. Empty for this one.
+  std::string host;    // The node that it is on now, whose name its daemon does not have. Likewise.
   uint64_t epoch = 0;
   fs::Position base;
   std::vector<ChainMember> inherited;
@@ -61,6 +62,7 @@ struct HeldReplica {
   std::string pool;
   bool warm = false;
   uint64_t size_bytes = 0;
+  uint64_t used_bytes = 0;  // Of the holder's storage.
   fs::Position position;
   bool whole = false;     // It is the volume as that was at `position`.
   uint64_t admitted = 0;  // ChainMember::admitted, when its last whole batch came.
@@ -85,7 +87,7 @@ struct MemberStatus {
 };
 
 struct ChainStatus {
-  std::string state;  // "whole", "forming", "short", "stalled" or "fenced". Empty with no replication.
+  std::string state;  // "whole", "forming", "short", "stalled", "fenced" or "finished".
   std::vector<MemberStatus> members;
   fs::Position position;
   uint64_t acknowledged_cut = 0;

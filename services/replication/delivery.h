@@ -1,0 +1,37 @@
+// Sending one batch down a chain.
+#pragma once
+
+#include "fs/batch.h"
+#include "services/replication/wire.h"
+
+namespace headpond::services {
+
+inline constexpr uint64_t kMinPartBytes = 64 << 10;
+inline constexpr uint64_t kMaxPartBytes = 4 << 20;
+
+struct Delivery {
+  uint64_t volume;
+  uint64_t epoch;
+  std::vector<std::string> route;
+  fs::BatchHead head;
+  std::span<const fs::Piece> pieces;
+  uint64_t part_bytes = kMaxPartBytes;
+
+  // Any thread may call these. A piece, or a share of one, is released once it will not be read for this
+  // batch.
+  std::function<void(const fs::Piece&)> release;
+  std::function<bool()> abandon;
+};
+
+struct Receipt {
+  chain::Answer answer;  // DONE once every member has committed the batch. Otherwise the first failure.
+  uint64_t sent_bytes = 0;
+};
+
+// A small batch is one message. A large one goes in parts, several at a time, so that a member passes one on
+// while it receives the next, and then in a message that commits. After a failure nothing commits it.
+Receipt deliver(Group& group, const Delivery& delivery);
+
+uint64_t bytes_of(std::span<const fs::Piece> pieces);
+
+}  // namespace headpond::services
