@@ -1,0 +1,1 @@
+target_sources(headpond_services PRIVATE arbiter.cc homes.cc)

@@ -1,0 +1,57 @@
+#include "services/failover/monitor.h"
+
+#include <algorithm>
+
+#include "services/replication/replication.h"
+
+namespace headpond::services {
+
+// A primary that has yet to appear may be opening a large pool.
+constexpr int kTimeoutsOfGrace = 3;
+
+Monitor::Monitor(const BufferParts& parts, Arbiter& arbiter, Takeovers& takeovers, std::function<void()> fence)
+    : parts_(parts),
+      arbiter_(arbiter),
+      takeovers_(takeovers),
+      fence_(std::move(fence)),
+      volume_(name_of_volume(parts.record().replication.volume)),
+      epoch_(parts.record().replication.epoch),
+      grace_(kTimeoutsOfGrace * parts.record().failover.zookeeper_timeout_seconds) {}
+
+void Monitor::look(bool has_changed) {
+  if (has_changed || !registered_) {
+    const Standing own = arbiter_.hold(volume_, epoch_);
+    registered_ = own.presence != Presence::kUnknown;
+    if (own.epoch > epoch_) fence_();
+  }
+  const std::vector<HeldReplica> held = parts_.replication.held();
+  std::erase_if(watched_, [&](const auto& entry) {
+    const bool is_gone = std::ranges::count(held, entry.first, &HeldReplica::volume) == 0;
+    if (is_gone) arbiter_.forget(name_of_volume(entry.first));
+    return is_gone;
+  });
+  // A takeover may throw, so all are marked first.
+  for (auto& [volume, watched] : watched_) {
+    if (has_changed) watched.standing.presence = Presence::kUnknown;
+  }
+  for (const HeldReplica& replica : held) look_at(replica, watched_[replica.volume]);
+}
+
+void Monitor::look_at(const HeldReplica& replica, Watched& watched) {
+  const uint64_t known = std::max({replica.epoch, replica.fence, watched.standing.epoch});
+  if (watched.standing.presence == Presence::kPresent && watched.standing.epoch == known) return;
+  const Standing now = arbiter_.watch(name_of_volume(replica.volume), known);
+  if (now.epoch != watched.standing.epoch) watched = {};
+  watched.standing = now;
+  if (now.presence != Presence::kAbsent) watched.expected_by.reset();
+  switch (now.presence) {
+    case Presence::kUnknown: return;
+    case Presence::kPresent: watched.was_present = true; return;
+    case Presence::kEnded: return parts_.replication.drop(replica.volume, known);
+    case Presence::kAbsent:
+      if (!watched.expected_by) watched.expected_by = deadline_in(grace_);
+      if (watched.was_present || deadline_in({}) > *watched.expected_by) takeovers_.replace(replica, now.epoch);
+  }
+}
+
+}  // namespace headpond::services

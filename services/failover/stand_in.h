@@ -1,0 +1,12 @@
+// A stand-in is a buffer of its own, started on a lost node's replica beside the buffer that held it.
+#pragma once
+
+#include "services/failover/failover.pb.h"
+#include "services/failover/parts.h"
+
+namespace headpond::services {
+
+// Turns this node's fenced replica into one, and completes `takeover` with where it is. `news` is its first.
+void start_stand_in(const BufferParts& parts, const failover::News& news, failover::Takeover& takeover);
+
+}  // namespace headpond::services
