@@ -16,9 +16,12 @@ from suites import (
     leveldb,
     mdtest,
     mixes,
+    network,
     path_cache,
     recovery,
+    replication,
     scale,
+    spread,
     tar,
 )
 
@@ -43,4 +46,7 @@ SUITES = {
     "mdtest": Suite("mdtest", mdtest.run),
     "get-put": Suite("Whole small files", get_put.run),
     "path-cache": Suite("The path cache", path_cache.run),
+    "network": Suite("The bare transports", network.run),
+    "replication": Suite("Replication", replication.run),
+    "spread": Suite("Staging between nodes", spread.run),
 }

@@ -6,7 +6,7 @@
 #include <thread>
 #include <utility>
 
-#include "services/base/text.h"
+#include "services/base/system.h"
 #include "services/daemon/log.h"
 #include "services/group/address_book.h"
 #include "services/group/barriers.h"
@@ -141,7 +141,9 @@ Group::Group(const GroupPlan& plan, const std::string& home) : parts_(std::make_
   parts.rendezvous->prepare(options);
   if (options.secret.empty()) throw Failure("a group with a host file needs --secret-file", kExitUsage);
   if (options.host.empty()) options.host = own_address("");
+  if (const std::optional<std::string> earlier = read_file(home + "/address")) remove_traces_of(*earlier);
   parts.transport = open_best(options, plan.transport);
+  write_private_file(home + "/address", address());
   parts.transport_name = options.transport;
 
   parts.services.push_back(serve_bytes(kGreet, [&parts](std::string_view, Incoming&) {
@@ -244,6 +246,7 @@ void Group::leave() {
   parts_->watcher = {};
   if (!parts_->rendezvous->sees_arrivals() && !parts_->plan.guest) parts_->barriers->say_farewell();
   parts_->rendezvous->leave(parts_->barriers->excused_so_far());
+  remove_traces_of(address());
 }
 
 }  // namespace headpond::services

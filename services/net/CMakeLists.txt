@@ -11,21 +11,33 @@ if(NOT CRYPTO_FOUND)
   return()
 endif()
 
-add_library(headpond_endpoint OBJECT calling.cc module.cc serving.cc wire.cc)
+add_library(headpond_endpoint OBJECT calling.cc serving.cc wire.cc)
 target_compile_definitions(headpond_endpoint PRIVATE OPENSSL_API_COMPAT=0x10100000L)
 target_compile_options(headpond_endpoint PRIVATE -g1)
 target_link_libraries(headpond_endpoint PUBLIC PkgConfig::CRYPTO Threads::Threads)
+
+add_library(headpond_module OBJECT module.cc)
+
+add_executable(transport-bench bench.cc)
+target_link_libraries(transport-bench PRIVATE headpond_services)
+
+headpond_test(net_test SOURCES transport_test.cc wire_test.cc ../group/group_test.cc
+  LIBRARIES headpond_services headpond_endpoint)
 
 function(headpond_transport name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
   add_library(headpond_${name} MODULE ${arg_SOURCES})
   target_compile_options(headpond_${name} PRIVATE -g1)
-  target_link_libraries(headpond_${name} PRIVATE headpond_endpoint ${arg_LIBRARIES})
+  target_link_libraries(headpond_${name} PRIVATE headpond_endpoint headpond_module ${arg_LIBRARIES})
   target_link_options(headpond_${name} PRIVATE LINKER:--as-needed)
   set_target_properties(headpond_${name} PROPERTIES PREFIX "" OUTPUT_NAME ${name}
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/headpond INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS headpond_${name} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/headpond)
   add_dependencies(headpond headpond_${name})
+  add_dependencies(transport-bench headpond_${name})
+  if(TARGET net_test)
+    add_dependencies(net_test headpond_${name})
+  endif()
 endfunction()
 
 if(HEADPOND_GRPC)
@@ -38,5 +50,12 @@ if(HEADPOND_GRPC)
     target_include_directories(headpond_grpc SYSTEM PRIVATE ${GRPC_INCLUDE_DIR})
   else()
     message(STATUS "gRPC was not found: its transport is not built")
+  endif()
+endif()
+
+if(HEADPOND_MARGO)
+  pkg_check_modules(MARGO IMPORTED_TARGET margo>=0.17 mercury>=2.3)
+  if(MARGO_FOUND)
+    headpond_transport(margo SOURCES margo_bulk.cc margo_link.cc LIBRARIES PkgConfig::MARGO)
   endif()
 endif()

@@ -1,6 +1,10 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include <array>
+#include <csignal>
+#include <filesystem>
+
 #include "services/base/system.h"
 #include "services/base/text.h"
 #include "services/net/transport.h"
@@ -19,7 +23,33 @@ std::string module_path(const std::string& back_end) {
   return "";
 }
 
+// Some of libfabric's providers take signals over as they are loaded, and exit on them.
+class KeptSignals {
+ public:
+  KeptSignals() {
+    for (int number = 1; number < SIGSYS; ++number) sigaction(number, nullptr, &actions_[number]);
+  }
+  KeptSignals(const KeptSignals&) = delete;
+  ~KeptSignals() {
+    for (int number = 1; number < SIGSYS; ++number) sigaction(number, &actions_[number], nullptr);
+  }
+
+ private:
+  std::array<struct sigaction, SIGSYS> actions_{};
+};
+
 }  // namespace
+
+void remove_traces_of(const std::string& address) {
+  constexpr std::string_view kSharedMemory = "na+sm://";
+  if (!address.starts_with(kSharedMemory)) return;
+  const std::string id = address.substr(kSharedMemory.size());
+  if (id.empty() || id.find_first_not_of("0123456789-") != std::string::npos) return;
+  for (const char* directory : {"/dev/shm", "/tmp"}) {
+    std::error_code ignored;
+    std::filesystem::remove_all(std::filesystem::path(directory) / ("na_sm-" + id), ignored);
+  }
+}
 
 std::vector<std::string> installed_transports() {
   std::vector<std::string> found;
@@ -36,6 +66,7 @@ std::unique_ptr<Transport> open_transport(const TransportOptions& options) {
     throw Failure("this Headpond has no transport " + shell_quote(back_end) +
                   "\nInstall its library and build Headpond again. `headpond doctor` shows what there is.");
   }
+  const KeptSignals signals;
   // For good: both libraries leave threads and handlers behind.
   void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
   if (module == nullptr) throw Failure("cannot load the transport " + back_end + ": " + dlerror());

@@ -40,6 +40,9 @@ class Transport {
 // Loads the back end's module, and listens.
 std::unique_ptr<Transport> open_transport(const TransportOptions& options);
 
+// Removes what a daemon at that address leaves on this machine if it ends without closing its Transport.
+void remove_traces_of(const std::string& address);
+
 // "margo" and "grpc", as far as their modules are installed, the better one first. Loads nothing.
 std::vector<std::string> installed_transports();
 
