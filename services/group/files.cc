@@ -52,7 +52,7 @@ std::string read_secret(const std::string& path) {
 
 std::string draw_secret() {
   std::array<char, 32> bytes{};
-  if (uninterrupted([&] { return getrandom(bytes.data(), bytes.size(), 0); }) != bytes.size()) {
+  if (uninterrupted([&] { return getrandom(bytes.data(), bytes.size(), 0); }) != std::ssize(bytes)) {
     fail_with_errno("cannot draw a secret");
   }
   return in_hexadecimal({bytes.data(), bytes.size()});
