@@ -11,6 +11,7 @@
 #include "services/command/environment.h"
 #include "services/command/report.h"
 #include "services/daemon/buffer.h"
+#include "services/failover/homes.h"
 #include "services/replication/plan.h"
 
 namespace headpond::services {
@@ -26,6 +27,12 @@ constexpr int kCheckImpossible = 8;
       fmt::format("there is no buffer named {}\nTo see those there are: headpond list", home.name()));
 }
 
+// A Slurm job's buffers have a runtime directory of their own.
+std::vector<Home> stand_ins_elsewhere() {
+  const std::optional<Home> own = enclosing_buffer();
+  return own && parent_path(own->path()) != runtime_directory() ? stand_ins_of(*own) : std::vector<Home>();
+}
+
 // Only if nobody listens is the gate taken, since others hold it for as long as they stage.
 Descriptor revive(Control& control) {
   if (control.home().connect()) return {};
@@ -37,6 +44,9 @@ Descriptor revive(Control& control) {
 }  // namespace
 
 Home find_buffer(const std::string& name) {
+  for (const Home& stand_in : name.empty() ? std::vector<Home>() : stand_ins_elsewhere()) {
+    if (stand_in.name() == name) return stand_in;
+  }
   const std::optional<Home> home = name.empty() ? enclosing_buffer() : Home::named(name);
   if (!home)
     throw Failure("outside a job, the buffer has to be named\nTo see those there are: headpond list",
@@ -96,7 +106,9 @@ int show_environment(const std::string& name, Format format) {
 int list_buffers(Format format) {
   std::vector<BufferStatus> statuses;
   int exit_status = 0;
-  for (const Home& home : Home::all()) {
+  std::vector<Home> homes = Home::all();
+  for (const Home& stand_in : stand_ins_elsewhere()) homes.push_back(stand_in);
+  for (const Home& home : homes) {
     try {
       if (std::optional<BufferStatus> status = Control(home).status()) statuses.push_back(std::move(*status));
     } catch (const Failure& failure) {

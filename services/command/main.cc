@@ -10,6 +10,7 @@
 #include "services/command/commands.h"
 #include "services/command/stage.h"
 #include "services/daemon/daemon.h"
+#include "services/failover/command_line.h"
 #include "services/site/command_line.h"
 
 namespace headpond::services {
@@ -25,6 +26,7 @@ class CommandLine {
     add_life_cycle();
     add_staging();
     add_inspection();
+    add_failover_commands(app_, action_);
     add_site_commands(app_, action_);
   }
 
@@ -231,6 +233,9 @@ class CommandLine {
     value("replication", "MODE", "pessimistic (the default): fsync waits for them; or optimistic");
     value("warm-replica", "DIR", "Keep each chain's last copy here, on cheaper storage");
     value("sync-timeout", "SECONDS", "How long a sync waits for a failing chain (default: 30)");
+    value("zookeeper", "SERVERS",
+          "Detect lost nodes through these: HOST:PORT,... (default: they are declared)");
+    value("zookeeper-timeout", "SECONDS", "The silence after which a node is lost (default: 10)");
   }
 
   static void add_command(CLI::App* app) { app->footer("End with: -- COMMAND [ARGUMENT...]"); }

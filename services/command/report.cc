@@ -102,6 +102,16 @@ Json json_of(const HeldReplica& replica) {
           {"error", text_or_null(replica.error)}};
 }
 
+Json json_of(const StandInStatus& stand_in) {
+  return {{"origin", stand_in.origin},
+          {"host", stand_in.host},
+          {"node", stand_in.node},
+          {"buffer", stand_in.buffer},
+          {"mount", stand_in.mount},
+          {"epoch", stand_in.epoch},
+          {"takeover_seconds", stand_in.takeover_seconds}};
+}
+
 Json json_of(const BufferStatus& status);
 
 template <typename T>
@@ -133,6 +143,12 @@ Json json_of_replication(const BufferStatus& status) {
           {"held", json_of(status.held)}};
 }
 
+Json json_of(const FailoverStatus& failover) {
+  if (failover.detection.empty()) return {};
+  return {
+      {"detection", failover.detection}, {"lost", failover.lost}, {"stand_ins", json_of(failover.stand_ins)}};
+}
+
 Json json_of(const BufferStatus& status) {
   const bool served = status.pid != 0;
   return {{"name", status.name},
@@ -147,6 +163,7 @@ Json json_of(const BufferStatus& status) {
           {"operations", served ? json_of(status.activity) : Json()},
           {"group", json_of(status.group)},
           {"replication", json_of_replication(status)},
+          {"failover", json_of(status.failover)},
           {"transfers", json_of(status.transfers)},
           {"stage_out", json_of(status.record.stage_out)},
           {"error", text_or_null(status.record.failure)}};
@@ -177,6 +194,11 @@ Json json_of(const Reply& reply) {
   value["stopped"] = reply.stopped;
   value["error"] = text_or_null(reply.exit_status != 0 ? reply.message : "");
   return value;
+}
+
+std::string text_of(const StandInStatus& stand_in) {
+  return fmt::format("{}'s files are on {}, in the buffer {} at {}", stand_in.origin, stand_in.host,
+                     stand_in.buffer, shell_quote(stand_in.mount));
 }
 
 void print_field(const char* name, const std::string& value) { fmt::print("{:<11} {}\n", name, value); }
@@ -229,6 +251,9 @@ void report_status(const BufferStatus& status, Format format) {
     if (group.refusals != 0) print_field("refused", counted(group.refusals, "request", "requests"));
   }
   print_replication(status);
+  if (!status.failover.detection.empty()) print_field("detection", status.failover.detection);
+  for (const std::string& node : status.failover.lost) print_field("lost", node);
+  for (const StandInStatus& stand_in : status.failover.stand_ins) print_field("stand-in", text_of(stand_in));
   for (const TransferStatus& transfer : status.transfers) print_field("transfer", text_of(transfer));
   for (const Route& route : status.record.stage_out) print_field("stage-out", text_of(route));
   if (!status.record.failure.empty()) fmt::print("\n{}\n", status.record.failure);
@@ -246,6 +271,11 @@ void report_list(const std::vector<BufferStatus>& statuses, Format format) {
     row(status.name, status.state, status.pid != 0 ? format_size(status.used_bytes) : "-",
         format_size(status.record.size_bytes), status.record.mount);
   }
+}
+
+void report_stand_ins(const std::vector<StandInStatus>& stand_ins, Format format) {
+  if (format == Format::kJson) return print(json_of(stand_ins));
+  for (const StandInStatus& stand_in : stand_ins) fmt::print("{}\n", text_of(stand_in));
 }
 
 void report_variables(const Variables& variables, Format format) {

@@ -19,6 +19,7 @@ struct Finding {
 void report_start(const BufferStatus& status, Format format);
 void report_status(const BufferStatus& status, Format format);
 void report_list(const std::vector<BufferStatus>& statuses, Format format);
+void report_stand_ins(const std::vector<StandInStatus>& stand_ins, Format format);
 void report_variables(const Variables& variables, Format format);
 void report_transfer(const Reply& reply, Format format);
 void report_started_transfer(const TransferStatus& transfer, Format format);

@@ -10,15 +10,35 @@
 #include "services/base/failure.h"
 #include "services/base/system.h"
 #include "services/base/text.h"
+#include "services/failover/settings.h"
 #include "services/replication/plan.h"
 
 namespace headpond::services {
 namespace {
 
-constexpr std::array kNames = {
-    "size",   "pool",      "mount",       "prefault", "no-fuse",     "stage-in",     "stage-out",
-    "expand", "bandwidth", "job",         "group",    "nodes",       "node",         "domain",
-    "listen", "transport", "secret-file", "replicas", "replication", "warm-replica", "sync-timeout"};
+constexpr std::array kNames = {"size",
+                               "pool",
+                               "mount",
+                               "prefault",
+                               "no-fuse",
+                               "stage-in",
+                               "stage-out",
+                               "expand",
+                               "bandwidth",
+                               "job",
+                               "group",
+                               "nodes",
+                               "node",
+                               "domain",
+                               "listen",
+                               "transport",
+                               "secret-file",
+                               "replicas",
+                               "replication",
+                               "warm-replica",
+                               "sync-timeout",
+                               "zookeeper",
+                               "zookeeper-timeout"};
 
 [[noreturn]] void refuse(const GivenSetting& setting, const std::string& why) {
   throw Failure(setting.origin + ": " + why, kExitUsage);
@@ -124,6 +144,9 @@ Settings interpret(const GivenSettings& given) {
     } else if (is_replication_setting(name)) {
       if (const std::string fault = set_replication(settings.replication, name, single(setting));
           !fault.empty())
+        refuse(setting, fault);
+    } else if (name == "zookeeper" || name == "zookeeper-timeout") {
+      if (const std::string fault = set_failover(settings.failover, name, single(setting)); !fault.empty())
         refuse(setting, fault);
     } else if (GroupSettings::has(name)) {
       if (const std::string fault = settings.group.set(name, single(setting)); !fault.empty())

@@ -16,6 +16,7 @@
 #include "services/command/launcher.h"
 #include "services/command/manifest.h"
 #include "services/command/report.h"
+#include "services/failover/settings.h"
 #include "services/replication/plan.h"
 
 namespace headpond::services {
@@ -63,6 +64,7 @@ Record make_record(const Home& home, const Settings& settings, const std::string
   record.replication = settings.replication;
   record.replication.prefault = settings.prefault;
   plan_replication(record, home.path(), settings.size_bytes);
+  plan_failover(record, settings.failover);
   return record;
 }
 

@@ -34,7 +34,7 @@ void append(std::vector<Route>& routes, const std::vector<Route>& more) {
   routes.insert(routes.end(), more.begin(), more.end());
 }
 
-bool is_kept(const Record& record) { return !record.failed_stage_out.empty(); }
+bool is_kept(const Record& record) { return !record.failed_stage_out.empty() || record.failover.kept; }
 bool ends_when_unused(const Record& record) { return record.ends_with_users && !is_kept(record); }
 
 std::string how_to_retry(const std::string& name, const std::vector<Route>& failed) {
@@ -62,6 +62,7 @@ std::string remove_buffer(const Home& home, const Record& record, fs::Pool* pool
   if (pool != nullptr && pool->close(error)) error.clear();
   restore_mount_point(record);
   remove_replicas(record.replication);
+  if (!record.failover.host.empty()) unlink(record.pool.c_str());
   home.remove();
   return error;
 }
@@ -81,6 +82,11 @@ Buffer::Buffer(Home home, Record record, fs::Pool& pool, bool is_new, std::strin
     return make_spread(*group_, std::move(means), [this] { housekeeper_->expect_allocation(); });
   };
   stager_.emplace(pool_.volume(), holder_.get(), home_, record_, is_new, group_ ? among_nodes : nullptr);
+  if (!replication_) return;
+  failover_.emplace(
+      BufferParts{home_, pool_.volume(), *group_, *replication_, *stager_, [this] { return this->record(); },
+                  std::bind_front(&Buffer::update_record, this), [this] { return changes(); }},
+      notes);
 }
 
 void Buffer::join_group() {
@@ -122,13 +128,24 @@ Reply Buffer::handle(const Request& request, const Caller& caller) {
     case Verb::kStage: return stage(request, caller);
     case Verb::kStop:
       if (request.discard) stager_->cancel_all();
+      if (request.discard && failover_) failover_->discard();
       return stop(Exclusive(lifecycle_), request.discard, {.show_progress = caller.show_progress});
-    case Verb::kFailover: break;
+    case Verb::kFailover: return fail_over(request.failover, caller);
     case Verb::kTransfers: return {.transfers = stager_->statuses(request.transfers)};
     case Verb::kWait: stager_->wait(request.transfers, caller, reply); return reply;
     case Verb::kCancel: stager_->cancel(request.transfers, reply); return reply;
   }
   throw Failure("the daemon does not know this request");
+}
+
+// A declaration may be what an ending waits for, so only a recovery takes the lock.
+Reply Buffer::fail_over(const FailoverRequest& request, const Caller& caller) {
+  if (!failover_) throw Failure("this buffer has no replicas");
+  std::shared_lock lock(lifecycle_, std::defer_lock);
+  if (request.verb == FailoverVerb::kRecover) lock.lock();
+  Reply reply = failover_->handle(request, caller);
+  reply.status = status();
+  return reply;
 }
 
 BufferStatus Buffer::status() const {
@@ -145,6 +162,7 @@ BufferStatus Buffer::status() const {
     status.chain = replication_->chain();
     status.held = replication_->held();
   }
+  if (failover_) status.failover = failover_->status();
   status.record.size_bytes = volume.size_bytes();
   status.state = stopping_ ? "stopping" : is_kept(status.record) ? "kept" : "running";
   return status;
@@ -172,8 +190,10 @@ Reply Buffer::prepare(const Request& request, const Caller& caller) {
     append(record.stage_out, without(request.stage_out, record.stage_out));
     if (request.lasting) record.ends_with_users = false;
     record.failed_stage_out.clear();  // A late rank. All is tried again when it ends.
+    record.failover.kept = false;
     record.failure.clear();
   });
+  if (failover_) failover_->update_will();
   reply.status = status();
   return reply;
 }
@@ -184,6 +204,7 @@ Reply Buffer::stage(const Request& request, const Caller& caller) {
   Reply reply;
   {
     const std::shared_lock lock(lifecycle_);
+    if (failover_) failover_->refuse_if_fenced();
     if (!request.stage_in.empty() && !options.dry_run) housekeeper_->expect_allocation();
     if (request.background) return {.transfers = {stager_->start(std::move(order))}};
     const uint64_t since = stager_->next_id();
@@ -192,7 +213,7 @@ Reply Buffer::stage(const Request& request, const Caller& caller) {
     if (!note_staged_out(saved)) return reply;
   }
   // What was staged out at the first attempt is copied again only if the buffer has been used since.
-  const bool idle = changes() == changes_when_kept_ && stager_->running().empty();
+  const bool idle = !failover_ && changes() == changes_when_kept_ && stager_->running().empty();
   return idle ? remove(Exclusive(lifecycle_), reply) : stop(Exclusive(lifecycle_), false, {}, reply);
 }
 
@@ -231,21 +252,29 @@ Reply Buffer::stop_unless_used() {
 
 Reply Buffer::stop(Exclusive lock, bool discard, const Caller& caller, Reply reply) {
   stopping_ = true;
-  const Record before = record();
   if (discard) return remove(std::move(lock), reply);
+  if (failover_ && !failover_->may_stage_out(reply)) return keep({}, reply);
+  const Record before = record();
   std::vector<Route> failed = stager_->conclude(caller, reply);
   append(failed, without(stager_->run({.stage_out = before.stage_out}, caller, reply), failed));
-  if (failed.empty()) return remove(std::move(lock), reply);
-  if (holds_nothing_new(before, failed)) {
+  if (!failed.empty() && holds_nothing_new(before, failed)) {
     reply.message += "\nNothing was written to the buffer, so it is not kept.";
-    return remove(std::move(lock), reply);
+    failed.clear();
   }
-  reply.message += how_to_retry(home_.name(), failed);
+  if (!failed.empty()) reply.message += how_to_retry(home_.name(), failed);
+  const bool may_go = !failover_ || failover_->see_others_out(failed.empty(), reply);
+  return may_go && failed.empty() ? remove(std::move(lock), reply) : keep(failed, reply);
+}
+
+// With no failed routes, it is kept for fail-over's sake.
+Reply Buffer::keep(const std::vector<Route>& failed, Reply reply) {
   changes_when_kept_ = changes();
   update_record([&](Record& record) {
     record.failed_stage_out = failed;
+    record.failover.kept = failed.empty();
     record.failure = reply.message;
   });
+  if (failover_) failover_->update_will();
   stopping_ = false;
   return reply;
 }
@@ -261,6 +290,7 @@ Reply Buffer::remove(Exclusive lock, Reply reply) {
   stager_->cancel_all();
   mount_.reset();
   housekeeper_.reset();
+  if (failover_) failover_->close();
   if (replication_) {
     replication_->finish();
     replication_->leave();

@@ -7,6 +7,7 @@
 #include "services/buffer/home.h"
 #include "services/daemon/housekeeper.h"
 #include "services/daemon/stager.h"
+#include "services/failover/failover.h"
 #include "services/fuse/mount.h"
 #include "services/group/group.h"
 #include "services/replication/replication.h"
@@ -40,6 +41,8 @@ class Buffer {
   Reply prepare(const Request& request, const Caller& caller);
   Reply stage(const Request& request, const Caller& caller);
   Reply stop(Exclusive lock, bool discard, const Caller& caller = {}, Reply reply = {});
+  Reply fail_over(const FailoverRequest& request, const Caller& caller);
+  Reply keep(const std::vector<Route>& failed, Reply reply);
   bool note_staged_out(const std::function<bool(const Route&)>& saved);
   bool holds_nothing_new(const Record& record, const std::vector<Route>& failed);
   Reply remove(Exclusive lock, Reply reply);
@@ -57,6 +60,7 @@ class Buffer {
   std::optional<Housekeeper> housekeeper_;
   std::optional<FuseMount> mount_;
   std::optional<Stager> stager_;
+  std::optional<Failover> failover_;
 
   std::shared_mutex lifecycle_;  // Shared by transfers, and exclusive to prepare or stop.
   std::atomic<bool> stopping_ = false;

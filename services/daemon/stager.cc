@@ -18,12 +18,20 @@ namespace {
 constexpr auto kCheckPeriod = std::chrono::milliseconds(50);
 
 // The same when a kept pool is opened again under another name.
-std::string identity_of(const fs::Volume& volume) {
+std::string identity_of(const fs::Volume& volume, const Record& record) {
   char name[HOST_NAME_MAX + 1] = {};
   gethostname(name, HOST_NAME_MAX);
   struct statfs described {};
   volume.describe(described);
-  return fmt::format("{}:{}", name, std::bit_cast<uint64_t>(described.f_fsid));
+  const uint64_t epoch = record.replication.epoch;
+  return fmt::format("{}:{}{}", name, std::bit_cast<uint64_t>(described.f_fsid),
+                     epoch == 0 ? "" : fmt::format(":{}", epoch));
+}
+
+// A volume with replicas is a job at least with its stand-ins, whose deliveries it must never replace.
+std::string job_of(const Record& record) {
+  const uint64_t volume = record.replication.volume;
+  return record.job.empty() && volume != 0 ? fmt::format("volume {}", volume) : record.job;
 }
 
 void add_outcome(const TransferStatus& status, Reply& reply) {
@@ -53,9 +61,18 @@ Stager::Stager(fs::Volume& volume, fs::Holder holder, Home home, const Record& r
       volume_(make_volume_store(volume, holder, record.mount)),
       ledger_(is_first),
       throttle_(record.bandwidth),
-      job_{digest(record.job, 8), digest(identity_of(volume), 8), record.started_ns},
-      means_{
-          *host_, *volume_, ledger_, throttle_, identity_of(volume), record.job.empty() ? nullptr : &job_} {
+      predecessors_(record.failover.predecessors),
+      job_{digest(job_of(record), 8), digest(identity_of(volume, record), 8), record.started_ns,
+           [this](const std::string& node) {
+             const std::lock_guard lock(predecessors_mutex_);
+             return std::ranges::count(predecessors_, node) != 0;
+           }},
+      means_{*host_,
+             *volume_,
+             ledger_,
+             throttle_,
+             identity_of(volume, record),
+             job_of(record).empty() ? nullptr : &job_} {
   const std::lock_guard lock(mutex_);
   if (make_spread) {
     spread_ = make_spread(
@@ -309,6 +326,11 @@ void Stager::cancel_all() {
   }
   for (const std::shared_ptr<Transfer>& transfer : transfers) wait_for_end(*transfer);
   if (spread_) spread_->close();
+}
+
+void Stager::succeed(const std::vector<std::string>& marks) {
+  const std::lock_guard lock(predecessors_mutex_);
+  predecessors_ = marks;
 }
 
 bool Stager::buffer_has(const std::string& path) {

@@ -49,6 +49,10 @@ class Stager {
   void cancel_all();  // Also those that have yet to start. Returns when they have ended.
   bool buffer_has(const std::string& path);
 
+  // This buffer in the marks of what it delivers, and the lost ones whose deliveries it may replace.
+  const std::string& node_mark() const { return job_.node; }
+  void succeed(const std::vector<std::string>& marks);
+
  private:
   static constexpr ptrdiff_t kMaxAtOnce = 4;  // In the background, apart from watches.
   static constexpr size_t kMaxRemembered = 256;
@@ -72,6 +76,8 @@ class Stager {
   const std::unique_ptr<Store> volume_;
   Ledger ledger_;
   Throttle throttle_;
+  std::mutex predecessors_mutex_;
+  std::vector<std::string> predecessors_;
   const JobNode job_;
   Transfer::Means means_;
   std::counting_semaphore<> turns_{kMaxAtOnce};

@@ -17,7 +17,8 @@ template <typename List, typename Key, typename Age>
 bool merge_lists(List& list, const List& more, Key key, Age age) {
   bool changed = false;
   for (const auto& item : more) {
-    const auto known = std::find_if(list.begin(), list.end(), [&](auto& one) { return key(one) == key(item); });
+    const auto known =
+        std::find_if(list.begin(), list.end(), [&](auto& one) { return key(one) == key(item); });
     if (known != list.end() && age(*known) >= age(item)) continue;
     (known != list.end() ? *known : *list.Add()) = item;
     changed = true;
@@ -49,10 +50,21 @@ bool merge(News& news, const News& more) {
   const bool losses = merge_lists(
       *news.mutable_losses(), more.losses(), [](const NodeLoss& loss) { return loss.node(); },
       [](const NodeLoss& loss) { return std::pair(loss.epoch(), loss.returned()); });
+  // Only the host knows how long a takeover took, and it may learn that after the stand-in has spoken.
+  News both = more;
+  bool timed = false;
+  for (Takeover& known : *news.mutable_takeovers()) {
+    for (Takeover& told : *both.mutable_takeovers()) {
+      if (told.volume() != known.volume() || told.epoch() != known.epoch()) continue;
+      timed = timed || told.microseconds() > known.microseconds();
+      told.set_microseconds(std::max(told.microseconds(), known.microseconds()));
+      known.set_microseconds(told.microseconds());
+    }
+  }
   const bool takeovers = merge_lists(
-      *news.mutable_takeovers(), more.takeovers(), [](const Takeover& one) { return one.volume(); },
+      *news.mutable_takeovers(), both.takeovers(), [](const Takeover& one) { return one.volume(); },
       [](const Takeover& one) { return std::tuple(one.epoch(), one.phase(), one.started_ns()); });
-  return losses || takeovers;
+  return losses || takeovers || timed;
 }
 
 }  // namespace failover
@@ -102,7 +114,8 @@ bool Bulletin::absorb(const News& more) {
   apply();
   const std::string path = path_in(parts_.home);
   const std::string draft = path + ".new";
-  if (!(std::ofstream(draft) << news_.SerializeAsString()).flush() || rename(draft.c_str(), path.c_str()) != 0)
+  if (!(std::ofstream(draft) << news_.SerializeAsString()).flush() ||
+      rename(draft.c_str(), path.c_str()) != 0)
     write_log("cannot write the losses down");
   return true;
 }
@@ -141,7 +154,8 @@ void Bulletin::note_lost(const std::string& node) {
 void Bulletin::note_returned() {
   const News known = news();
   const std::string& node = parts_.group.name();
-  if (is_lost(known, node) && absorb(news_of_loss(node, losses_in(known)[node].epoch, true))) tell_everybody();
+  if (is_lost(known, node) && absorb(news_of_loss(node, losses_in(known)[node].epoch, true)))
+    tell_everybody();
 }
 
 void Bulletin::tell(const std::vector<std::string>& nodes) {
@@ -188,10 +202,12 @@ void Bulletin::keep_telling(const std::stop_token& stop) {
   }
 }
 
-Message Bulletin::call(const std::string& node, Method method, Message request, std::chrono::seconds patience) {
+Message Bulletin::call(const std::string& node, Method method, Message request,
+                       std::chrono::seconds patience) {
   *request.mutable_news() = news();
   auto reply = parts_.group.call<Message>(
-      node, method, request, {.deadline = deadline_in(patience), .abandon = [this] { return ending_.load(); }});
+      node, method, request,
+      {.deadline = deadline_in(patience), .abandon = [this] { return ending_.load(); }});
   note(reply.news());
   return reply;
 }
@@ -205,20 +221,20 @@ std::optional<Message> Bulletin::try_call(const std::string& node, Method method
 }
 
 Service Bulletin::serve(Method method, Answer answer) {
-  return parts_.group.serve<Message>(
-      method, [this, answer = std::move(answer)](const Message& request, Incoming& incoming) {
-        News before = news();
-        note(request.news());
-        // A stand-in tells only its host of itself.
-        for (const Takeover& takeover : request.news().takeovers()) {
-          const bool is_own = takeover.host() == parts_.group.name() && takeover.node() == incoming.caller().name;
-          if (is_own && merge(before, request.news())) tell_everybody();
-        }
-        Message reply;
-        answer(request, reply);
-        *reply.mutable_news() = news();
-        return reply;
-      });
+  return parts_.group.serve<Message>(method, [this, answer = std::move(answer)](const Message& request,
+                                                                                Incoming& incoming) {
+    News before = news();
+    note(request.news());
+    // A stand-in tells only its host of itself.
+    for (const Takeover& takeover : request.news().takeovers()) {
+      const bool is_own = takeover.host() == parts_.group.name() && takeover.node() == incoming.caller().name;
+      if (is_own && merge(before, request.news())) tell_everybody();
+    }
+    Message reply;
+    answer(request, reply);
+    *reply.mutable_news() = news();
+    return reply;
+  });
 }
 
 }  // namespace headpond::services

@@ -1,5 +1,5 @@
-// What this node knows of losses and takeovers, and how that spreads: whoever causes news tells everybody, and
-// every other call of fail-over carries it too.
+// What this node knows of losses and takeovers, and how that spreads: whoever causes news tells everybody,
+// and every other call of fail-over carries it too.
 #pragma once
 
 #include <condition_variable>
@@ -19,8 +19,9 @@ inline constexpr Method kExchange = kFailoverMethods;
 inline constexpr Method kDeclare = kFailoverMethods + 1;   // `nodes` are lost, but `volume` is not.
 inline constexpr Method kFence = kFailoverMethods + 2;     // Replies with a `copy`, if there is one.
 inline constexpr Method kTakeOver = kFailoverMethods + 3;  // Start the stand-in for `volume`.
-inline constexpr Method kReadWill = kFailoverMethods + 4;  // To a stand-in. Replies with `will` and `changes`.
-inline constexpr Method kDismiss = kFailoverMethods + 5;   // To its host, once its files are elsewhere.
+inline constexpr Method kReadWill =
+    kFailoverMethods + 4;                                 // To a stand-in. Replies with `will` and `changes`.
+inline constexpr Method kDismiss = kFailoverMethods + 5;  // To its host, once its files are elsewhere.
 
 inline constexpr std::chrono::seconds kShortCall{1};
 inline constexpr std::chrono::seconds kLongCall{120};

@@ -15,7 +15,8 @@ inline void add_failover_commands(CLI::App& app, std::function<int()>& action) {
   static bool json = false;
   const auto add = [&](const char* word, const char* description, int (*run)()) {
     CLI::App* command = app.add_subcommand(word, description)->callback([&action, run] { action = run; });
-    command->add_option("--buffer", buffer, "The buffer (default: the one that this runs in)")->type_name("NAME");
+    command->add_option("--buffer", buffer, "The buffer (default: the one that this runs in)")
+        ->type_name("NAME");
     command->add_flag("--json", json, "Report as JSON");
     return command;
   };

@@ -54,8 +54,10 @@ void Failover::State::stop_stand_ins(std::set<std::string>& tried, Reply& reply)
       const Reply stopped = control.stop(is_superseded);
       reply.totals += stopped.totals;
       if (stopped.exit_status == 0 && !is_superseded) {
-        add_message(reply, fmt::format("{} was lost, and was staged out from its replica on {}", record->replication.origin,
-                                       parts.group.name()), 0);
+        add_message(reply,
+                    fmt::format("{} was lost, and was staged out from its replica on {}",
+                                record->replication.origin, parts.group.name()),
+                    0);
       }
       add_message(reply, stopped.message, stopped.exit_status);
     } catch (const Failure& failure) {
@@ -85,7 +87,7 @@ std::vector<std::string> Failover::State::linger(std::set<std::string>& tried, R
   const bool waits = record.ends_with_users || plan.linger_seconds != 0;
   const std::chrono::seconds detection(plan.zookeeper.empty() ? 0 : 2 * plan.zookeeper_timeout_seconds);
   const std::chrono::seconds declaration(plan.linger_seconds != 0 ? plan.linger_seconds
-                                                                    : record.replication.sync_timeout_seconds);
+                                                                  : record.replication.sync_timeout_seconds);
   const auto patience = detection + (waits && !plan.kept ? declaration : 0s);
   std::map<uint64_t, Deadline> heard;
   for (Deadline next_probe = deadline_in({}); !discarded; std::this_thread::sleep_for(kPause)) {
@@ -109,11 +111,13 @@ std::vector<std::string> Failover::State::linger(std::set<std::string>& tried, R
         settled += waits ? 0 : 1;
       } else if (deadline_in({}) - since >= patience) {
         ++settled;
-        if (replica.is_current(losses_in(news))) given_up.push_back(last != nullptr ? last->host() : replica.primary);
+        if (replica.is_current(losses_in(news)))
+          given_up.push_back(last != nullptr ? last->host() : replica.primary);
       }
     }
     // A primary that was ending just then has dropped its replica by now.
-    if (settled == awaited.size() && awaited_replicas().size() == settled && takeovers.is_idle()) return given_up;
+    if (settled == awaited.size() && awaited_replicas().size() == settled && takeovers.is_idle())
+      return given_up;
     next_probe = deadline_in(kProbePeriod);
   }
   return {};
@@ -133,12 +137,13 @@ bool Failover::may_stage_out(Reply& reply) {
   const FailoverPlan plan = parts.record().failover;
   if (!plan.host.empty()) adopt_routes(parts, {}, plan.planned);
   if (!plan.routes_unknown) return true;
-  add_message(reply,
-              fmt::format("the buffer {0} has a lost node's files, but the list of what to stage out was too long to "
-                          "keep with them\nRun `headpond stage out --buffer {0} ...` for what you need, and then: "
-                          "headpond stop --discard {0}",
-                          parts.home.name()),
-              kExitStaging);
+  add_message(
+      reply,
+      fmt::format("the buffer {0} has a lost node's files, but the list of what to stage out was too long to "
+                  "keep with them\nRun `headpond stage out --buffer {0} ...` for what you need, and then: "
+                  "headpond stop --discard {0}",
+                  parts.home.name()),
+      kExitStaging);
   return false;
 }
 
@@ -152,13 +157,14 @@ bool Failover::see_others_out(bool is_done, Reply& reply) {
   state_->silent = silent;
   if (silent.empty() && !state_->discarded) return true;
   if (silent.empty()) return false;
-  add_message(reply,
-              fmt::format("cannot reach {0}, whose files may now be only in replicas\n"
-                          "The buffer {1} on {2} has staged its own out, and is kept for those. To stage them out:\n"
-                          "  headpond lost --buffer {1} {0} && headpond stop {1}\n"
-                          "To give them up: headpond stop --discard {1}",
-                          fmt::join(silent, " "), state_->parts.home.name(), state_->parts.group.name()),
-              kExitStaging);
+  add_message(
+      reply,
+      fmt::format("cannot reach {0}, whose files may now be only in replicas\n"
+                  "The buffer {1} on {2} has staged its own out, and is kept for those. To stage them out:\n"
+                  "  headpond lost --buffer {1} {0} && headpond stop {1}\n"
+                  "To give them up: headpond stop --discard {1}",
+                  fmt::join(silent, " "), state_->parts.home.name(), state_->parts.group.name()),
+      kExitStaging);
   return false;
 }
 

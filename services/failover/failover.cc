@@ -35,7 +35,9 @@ int64_t time_of_transfers(const Home& home) {
   return stat((home.path() + "/transfers").c_str(), &found) == 0 ? in_nanoseconds(found.st_mtim) : 0;
 }
 
-bool is_served(const Takeover& one) { return one.phase() == Takeover::SERVING || one.phase() == Takeover::REACHABLE; }
+bool is_served(const Takeover& one) {
+  return one.phase() == Takeover::SERVING || one.phase() == Takeover::REACHABLE;
+}
 
 }  // namespace
 
@@ -47,12 +49,13 @@ Failover::State::State(BufferParts given)
       takeovers(parts, bulletin, *arbiter),
       monitor(parts, *arbiter, takeovers, [this] { fence(); }) {
   update_will();
-  services = {bulletin.serve(kReadWill,
-                             [this](const Message&, Message& reply) {
-                               reply.set_changes(parts.changes());
-                               *reply.mutable_will() = write_will(parts, kMaxBodyBytes / 2);
-                             }),
-              bulletin.serve(kDismiss, [this](const Message& request, Message&) { dismiss(request.volume()); })};
+  services = {
+      bulletin.serve(kReadWill,
+                     [this](const Message&, Message& reply) {
+                       reply.set_changes(parts.changes());
+                       *reply.mutable_will() = write_will(parts, kMaxBodyBytes / 2);
+                     }),
+      bulletin.serve(kDismiss, [this](const Message& request, Message&) { dismiss(request.volume()); })};
   watcher = std::jthread([this](const std::stop_token& stop) { keep_watch(stop); });
 }
 
@@ -101,7 +104,8 @@ void Failover::State::keep_watch(const std::stop_token& stop) {
       if (!has_met_peers && !parts.group.members().empty()) {
         // They know of the losses from before this daemon.
         if (first_record.failover.host.empty()) {
-          bulletin.tell(parts.replication.candidates(parts.group.name(), first_record.replication.replicas + 1));
+          bulletin.tell(
+              parts.replication.candidates(parts.group.name(), first_record.replication.replicas + 1));
         }
         has_met_peers = true;
       }
@@ -109,7 +113,8 @@ void Failover::State::keep_watch(const std::stop_token& stop) {
         write_log("this node has been declared lost, so the buffer is fenced");
         parts.stager.cancel_all();
       }
-      if (const int64_t now = time_of_transfers(parts.home); std::exchange(transfers_ns, now) != now) update_will();
+      if (const int64_t now = time_of_transfers(parts.home); std::exchange(transfers_ns, now) != now)
+        update_will();
       monitor.look(look_again);
     } catch (const std::exception& error) {
       if (std::exchange(last_error, error.what()) != error.what()) write_log(error.what());
@@ -135,16 +140,19 @@ Reply Failover::State::declare(const std::vector<std::string>& nodes) {
     while (stand_ins_for(node).empty() && deadline_in({}) < deadline) std::this_thread::sleep_for(10ms);
     if (!stand_ins_for(node).empty()) continue;
     reply.exit_status = kExitFailure;
-    reply.message += fmt::format("{}no node that answers has a whole replica of {}", reply.message.empty() ? "" : "\n", node);
+    reply.message += fmt::format("{}no node that answers has a whole replica of {}",
+                                 reply.message.empty() ? "" : "\n", node);
   }
-  if (reply.exit_status != 0) reply.message += "\nIf one that has is only cut off, run this again once it is back.";
+  if (reply.exit_status != 0)
+    reply.message += "\nIf one that has is only cut off, run this again once it is back.";
   return reply;
 }
 
 bool Failover::State::is_superseded() const {
   const News news = bulletin.news();
   const Takeover* last = find_takeover(news, first_record.replication.volume);
-  return last != nullptr && last->epoch() > first_record.replication.epoch && last->phase() != Takeover::BEGUN;
+  return last != nullptr && last->epoch() > first_record.replication.epoch &&
+         last->phase() != Takeover::BEGUN;
 }
 
 std::string Failover::State::why_fenced() const {
@@ -157,7 +165,8 @@ std::string Failover::State::why_fenced() const {
       is_superseded() ? "its replica has taken over" : "a replica may have taken over");
 }
 
-Failover::Failover(BufferParts parts, std::string& notes) : state_(std::make_unique<State>(std::move(parts))) {
+Failover::Failover(BufferParts parts, std::string& notes)
+    : state_(std::make_unique<State>(std::move(parts))) {
   const FailoverPlan& plan = state_->first_record.failover;
   if (!plan.host.empty()) {
     // Should its pool be kept and opened again, that buffer may replace what this one delivered.
@@ -169,11 +178,14 @@ Failover::Failover(BufferParts parts, std::string& notes) : state_(std::make_uni
     const Deadline deadline = deadline_in(kConnectTime);
     while (!state_->monitor.is_registered() && deadline_in({}) < deadline) std::this_thread::sleep_for(5ms);
     if (state_->monitor.is_registered()) return;
-    notes += fmt::format("ZooKeeper at {} does not answer\nUntil it does, no lost node is taken over.\n", plan.zookeeper);
+    notes += fmt::format("ZooKeeper at {} does not answer\nUntil it does, no lost node is taken over.\n",
+                         plan.zookeeper);
   }
 }
 
-Failover::~Failover() {
+Failover::~Failover() { close(); }
+
+void Failover::close() {
   state_->watcher = {};
   state_->arbiter->close();
 }
@@ -210,7 +222,8 @@ Reply Failover::handle(const FailoverRequest& request, const Caller& caller) {
   }
   const std::vector<StandInStatus> stand_ins = status().stand_ins;
   for (const std::string& node : request.nodes) {
-    if (group.index_of(node) || node == group.name() || std::ranges::count(stand_ins, node, &StandInStatus::node) != 0)
+    if (group.index_of(node) || node == group.name() ||
+        std::ranges::count(stand_ins, node, &StandInStatus::node) != 0)
       continue;
     const std::vector<Member>& members = group.members();
     throw Failure(fmt::format("this buffer's group has no node named {}\n{}", shell_quote(node),
@@ -223,10 +236,11 @@ Reply Failover::handle(const FailoverRequest& request, const Caller& caller) {
     return state_->recover(request.nodes.empty() ? group.name() : request.nodes[0], caller);
   }
   if (std::ranges::count(request.nodes, group.name()) != 0) {
-    throw Failure(fmt::format("{} is this node\nRun this on another. To fetch the files of an earlier buffer here: "
-                              "headpond recover",
-                              group.name()),
-                  kExitUsage);
+    throw Failure(
+        fmt::format("{} is this node\nRun this on another. To fetch the files of an earlier buffer here: "
+                    "headpond recover",
+                    group.name()),
+        kExitUsage);
   }
   return state_->declare(request.nodes);
 }

@@ -33,6 +33,9 @@ class Failover {
   // In place of the ending, which it interrupts. The stand-ins on this node go too.
   void discard();
 
+  // After either. Nothing is detected or taken over from then on.
+  void close();
+
  private:
   struct State;
   std::unique_ptr<State> state_;

@@ -9,7 +9,8 @@ namespace headpond::services {
 // A primary that has yet to appear may be opening a large pool.
 constexpr int kTimeoutsOfGrace = 3;
 
-Monitor::Monitor(const BufferParts& parts, Arbiter& arbiter, Takeovers& takeovers, std::function<void()> fence)
+Monitor::Monitor(const BufferParts& parts, Arbiter& arbiter, Takeovers& takeovers,
+                 std::function<void()> fence)
     : parts_(parts),
       arbiter_(arbiter),
       takeovers_(takeovers),
@@ -50,7 +51,8 @@ void Monitor::look_at(const HeldReplica& replica, Watched& watched) {
     case Presence::kEnded: return parts_.replication.drop(replica.volume, known);
     case Presence::kAbsent:
       if (!watched.expected_by) watched.expected_by = deadline_in(grace_);
-      if (watched.was_present || deadline_in({}) > *watched.expected_by) takeovers_.replace(replica, now.epoch);
+      if (watched.was_present || deadline_in({}) > *watched.expected_by)
+        takeovers_.replace(replica, now.epoch);
   }
 }
 

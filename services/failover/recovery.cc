@@ -25,13 +25,14 @@ constexpr auto kIntroductionTime = 10s;
 void inherit(const BufferParts& parts, const Bequest& bequest) {
   parts.update_record([&](Record& record) {
     std::vector<std::string>& marks = record.failover.predecessors;
-    marks.insert(marks.end(), bequest.record.failover.predecessors.begin(), bequest.record.failover.predecessors.end());
+    marks.insert(marks.end(), bequest.record.failover.predecessors.begin(),
+                 bequest.record.failover.predecessors.end());
     record.failover.routes_unknown = record.failover.routes_unknown || bequest.record.failover.routes_unknown;
     record.changes_after_stage_in = UINT64_MAX;
-    if (record.job.empty()) record.job = bequest.record.job;
     parts.stager.succeed(marks);
   });
-  adopt_routes(parts, bequest.record.stage_out, without(bequest.record.failover.planned, parts.record().failover.planned));
+  adopt_routes(parts, bequest.record.stage_out,
+               without(bequest.record.failover.planned, parts.record().failover.planned));
   for (const SavedTransfer& saved : bequest.transfers) parts.stager.start(saved.order);
 }
 
@@ -41,8 +42,10 @@ Takeover Failover::State::find_stand_in(const std::string& node) {
   const auto find = [&](bool any_phase) -> std::optional<Takeover> {
     const News news = bulletin.news();
     for (const Takeover& one : news.takeovers()) {
-      const bool is_named = (one.origin() == node || one.node() == node) && one.volume() != first_record.replication.volume;
-      if (is_named && !one.host().empty() && one.phase() != Takeover::ENDED && (any_phase || one.phase() == Takeover::REACHABLE))
+      const bool is_named =
+          (one.origin() == node || one.node() == node) && one.volume() != first_record.replication.volume;
+      if (is_named && !one.host().empty() && one.phase() != Takeover::ENDED &&
+          (any_phase || one.phase() == Takeover::REACHABLE))
         return one;
     }
     return std::nullopt;
@@ -66,8 +69,9 @@ Takeover Failover::State::find_stand_in(const std::string& node) {
     if (bulletin.try_call(takeover->host()) && find(false)) return *find(false);
     std::this_thread::sleep_for(20ms);
   }
-  throw Failure(fmt::format("the stand-in for {0} does not answer\nIf {1} is lost too, first run: headpond lost {1}", node,
-                            find(true).value_or(Takeover()).host()));
+  throw Failure(
+      fmt::format("the stand-in for {0} does not answer\nIf {1} is lost too, first run: headpond lost {1}",
+                  node, find(true).value_or(Takeover()).host()));
 }
 
 Reply Failover::State::recover(const std::string& node, const Caller& caller) {
@@ -75,9 +79,10 @@ Reply Failover::State::recover(const std::string& node, const Caller& caller) {
   const Record before = parts.record();
   const auto refuse_if_used = [&](bool is_resumed) {
     if (is_resumed || parts.changes() == before.changes_after_stage_in) return;
-    throw Failure(fmt::format("the buffer {} has files of its own, which those of {} could replace\n"
-                              "Recover into a new buffer, or copy them to a directory with `headpond stage copy`.",
-                              parts.home.name(), node));
+    throw Failure(
+        fmt::format("the buffer {} has files of its own, which those of {} could replace\n"
+                    "Recover into a new buffer, or copy them to a directory with `headpond stage copy`.",
+                    parts.home.name(), node));
   };
   refuse_if_used(before.failover.recovering != 0);
   const Takeover takeover = find_stand_in(node);
@@ -87,7 +92,9 @@ Reply Failover::State::recover(const std::string& node, const Caller& caller) {
   Reply reply;
   Message told = bulletin.call(takeover.node(), kReadWill, {}, kLongCall);
   for (int round = 1;; ++round) {
-    parts.stager.run({.stage_in = {{".", "."}}, .options = {.reach = Reach::kCopy, .from_node = takeover.node()}}, caller, reply);
+    parts.stager.run(
+        {.stage_in = {{".", "."}}, .options = {.reach = Reach::kCopy, .from_node = takeover.node()}}, caller,
+        reply);
     if (reply.exit_status != 0) {
       reply.message += "\nThe stand-in still has the files. Mend the cause, and recover again.";
       return reply;
@@ -105,10 +112,11 @@ Reply Failover::State::recover(const std::string& node, const Caller& caller) {
   inherit(parts, read_will(told.will()));
   update_will();
   if (const fs::Status status = fs::wait_for_replicas(parts.volume)) {
-    throw Failure(fmt::format("the files are here, but this buffer's replicas lack them: {}\nThe stand-in is kept. "
-                              "See `headpond status`, and recover again.",
-                              error_text(status)),
-                  kExitStaging);
+    throw Failure(
+        fmt::format("the files are here, but this buffer's replicas lack them: {}\nThe stand-in is kept. "
+                    "See `headpond status`, and recover again.",
+                    error_text(status)),
+        kExitStaging);
   }
   Message request;
   request.set_volume(takeover.volume());
@@ -122,7 +130,8 @@ void Failover::State::dismiss(uint64_t volume) {
     if (home.read_record().value_or(Record{}).replication.volume == volume) Control(home).stop(true);
   }
   const News news = bulletin.news();
-  if (const Takeover* known = find_takeover(news, volume); known != nullptr && known->host() == parts.group.name()) {
+  if (const Takeover* known = find_takeover(news, volume);
+      known != nullptr && known->host() == parts.group.name()) {
     Takeover ended = *known;
     ended.set_phase(Takeover::ENDED);
     bulletin.note(ended);

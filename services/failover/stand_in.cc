@@ -11,6 +11,7 @@
 #include "services/base/text.h"
 #include "services/buffer/mount_point.h"
 #include "services/command/control.h"
+#include "services/failover/bulletin.h"
 #include "services/failover/homes.h"
 #include "services/failover/will.h"
 #include "services/group/group.h"
@@ -96,14 +97,19 @@ void start_stand_in(const BufferParts& parts, const failover::News& news, failov
     takeover.set_buffer(name);
     takeover.set_mount(mount);
     home.write_transfers(bequest.transfers);
-    std::ofstream(home.path() + "/losses") << news.SerializeAsString();
+    takeover.set_phase(failover::Takeover::SERVING);
+    failover::News first;
+    *first.add_takeovers() = takeover;
+    failover::merge(first, news);
+    std::ofstream(home.path() + "/losses") << first.SerializeAsString();
     Control(home).start(record);
   } catch (const Failure& failure) {
     home.remove();
     if (!pool.empty()) unlink(pool.c_str());
     if (replica.pool.empty()) throw;
-    throw Failure(fmt::format("{}\nUntil the buffer {} goes, the files are in the pool {} on {}.", failure.what(),
-                              parts.home.name(), shell_quote(replica.pool), parts.group.name()));
+    throw Failure(fmt::format("{}\nUntil the buffer {} goes, the files are in the pool {} on {}.",
+                              failure.what(), parts.home.name(), shell_quote(replica.pool),
+                              parts.group.name()));
   }
   unlink(replica.pool.c_str());
 }

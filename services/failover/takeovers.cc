@@ -43,7 +43,8 @@ Takeovers::Takeovers(const BufferParts& parts, Bulletin& bulletin, Arbiter& arbi
     : parts_(parts), bulletin_(bulletin), arbiter_(arbiter) {
   services_ = {
       bulletin.serve(kDeclare, [this](const Message& request, Message&) { take_over_from(request); }),
-      bulletin.serve(kFence, [this](const Message& request, Message& reply) { answer_fence(request, reply); }),
+      bulletin.serve(kFence,
+                     [this](const Message& request, Message& reply) { answer_fence(request, reply); }),
       bulletin.serve(kTakeOver, [this](const Message& request, Message&) { answer_take_over(request); })};
 }
 
@@ -87,7 +88,8 @@ void Takeovers::declare(const std::vector<std::string>& nodes) {
 
 void Takeovers::take_over_from(const Message& declaration) {
   const auto is_named = [&](const std::string& node) {
-    return std::find(declaration.nodes().begin(), declaration.nodes().end(), node) != declaration.nodes().end();
+    return std::find(declaration.nodes().begin(), declaration.nodes().end(), node) !=
+           declaration.nodes().end();
   };
   const std::lock_guard lock(declaring_);
   for (const HeldReplica& replica : parts_.replication.held()) {
@@ -119,7 +121,8 @@ void Takeovers::replace(const HeldReplica& replica, uint64_t epoch) {
   takeover.set_origin(replica.origin);
   const std::vector<std::string> holders = fence_replicas(replica, epoch + 1);
   const News news = bulletin_.news();
-  if (const Takeover* last = find_takeover(news, replica.volume); last != nullptr && last->epoch() > epoch) return;
+  if (const Takeover* last = find_takeover(news, replica.volume); last != nullptr && last->epoch() > epoch)
+    return;
 
   if (!holders.empty()) takeover.set_host(holders[0]);
   bulletin_.note(takeover);
@@ -154,7 +157,8 @@ std::vector<std::string> Takeovers::fence_replicas(const HeldReplica& replica, u
   std::vector<std::future<std::optional<Message>>> replies;
   replies.reserve(nodes.size());
   for (const std::string& node : nodes) {
-    replies.push_back(std::async(std::launch::async, [&] { return bulletin_.try_call(node, kFence, request); }));
+    replies.push_back(
+        std::async(std::launch::async, [&] { return bulletin_.try_call(node, kFence, request); }));
   }
   std::vector<HeldReplica> copies;
   for (size_t index = 0; index < nodes.size(); ++index) {
@@ -211,12 +215,11 @@ void Takeovers::answer_take_over(const Message& request) {
   }
   Takeover takeover = *known;
   start_stand_in(parts_, news, takeover);
-  takeover.set_phase(Takeover::SERVING);
   takeover.set_microseconds(request.microseconds() + in_microseconds(Clock::now() - arrived));
   bulletin_.note(takeover);
   bulletin_.tell({takeover.node()});
-  write_log(fmt::format("{} is lost, and its files are served by the buffer {}, at epoch {}", takeover.origin(),
-                        takeover.buffer(), takeover.epoch()));
+  write_log(fmt::format("{} is lost, and its files are served by the buffer {}, at epoch {}",
+                        takeover.origin(), takeover.buffer(), takeover.epoch()));
 }
 
 }  // namespace headpond::services

@@ -1,7 +1,7 @@
 // The arbiter for a site that has ZooKeeper.
 //
-//   /headpond/VOLUME              A container, which goes when its children have. Holds the epoch, or "ended".
-//   /headpond/VOLUME/primary-E    Ephemeral: the primary of epoch E is there.
+//   /headpond/VOLUME              A container, which goes when its children have. Holds the epoch, or
+//   "ended". /headpond/VOLUME/primary-E    Ephemeral: the primary of epoch E is there.
 //   /headpond/VOLUME/replica-S    Ephemeral: keeps the epoch for as long as session S has a replica.
 #include "services/base/failure.h"
 #include "services/failover/arbiter.h"

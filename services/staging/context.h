@@ -13,6 +13,8 @@ struct JobNode {
   std::string job;  // Both are digests.
   std::string node;
   int64_t started_ns;  // Since 1970.
+  // Whether it has taken that node's place, so that what that delivered counts as its own.
+  std::function<bool(const std::string& node)> succeeds = [](const std::string&) { return false; };
 };
 
 // Any thread may use it.

@@ -62,7 +62,10 @@ bool NameLock::is_from_peer(const struct stat& found) const {
   if (const Opened file = S_ISREG(found.st_mode) ? item_.destination().open_to_read() : Opened()) {
     std::string mark;
     const Status status = item_.context().to.get_attribute(*file, kMarkAttribute, mark);
-    if (status == 0 || status == ENODATA) return mark.starts_with(job_->job + ":") && mark != mark_of(*job_);
+    if (status == 0 || status == ENODATA) {
+      return mark.starts_with(job_->job + ":") && mark != mark_of(*job_) &&
+             !job_->succeeds(mark.substr(job_->job.size() + 1));
+    }
   }
   return item_.context().ledger.find(item_.destination_path(), {}) != Ledger::Finding::kOther &&
          is_recent(found);
