@@ -6,7 +6,7 @@ target_link_libraries(bench_worker PUBLIC Threads::Threads)
 
 # These are ordinary POSIX programs: they must link nothing of Headpond's.
 add_executable(posix-bench
-  copy.cc data_rows.cc fxmark.cc main.cc mixes.cc name_rows.cc overhead_rows.cc scale.cc small_files.cc)
+  copy.cc data_rows.cc fxmark.cc main.cc mixes.cc name_rows.cc overhead_rows.cc scale.cc small_files.cc sync_rows.cc)
 target_link_libraries(posix-bench PRIVATE bench_worker ${CMAKE_DL_LIBS})
 add_executable(survivors-bench survivors.cc)
 

@@ -67,6 +67,9 @@ class DataFile {
   void resize(uint64_t bytes) const {
     if (ftruncate(fd_, static_cast<off_t>(bytes)) != 0) fail_call("ftruncate", path());
   }
+  void sync() const {
+    if (fsync(fd_) != 0) fail_call("fsync", path());
+  }
   uint64_t size() const {
     struct stat status;
     if (fstat(fd_, &status) != 0) fail_call("fstat", path());

@@ -65,6 +65,8 @@ constexpr Workload kWorkloads[] = {
     {"copy", run_copy, false, false},
     {"scale", run_scale, false, true},
     {"fill", run_fill, false, true},
+    {"synced", run_synced, false, false},
+    {"checkpoints", run_checkpoints, false, false},
 };
 
 const Workload& workload_of(const Options& options) {

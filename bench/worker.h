@@ -105,5 +105,7 @@ void run_get_put(const Worker& worker);
 void run_copy(const Worker& worker);
 void run_scale(const Worker& worker);
 void run_fill(const Worker& worker);
+void run_synced(const Worker& worker);
+void run_checkpoints(const Worker& worker);
 
 }  // namespace headpond::bench

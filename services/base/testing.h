@@ -11,7 +11,8 @@ namespace headpond::services {
 
 class ScratchDirectory {
  public:
-  ScratchDirectory() : path_(std::filesystem::temp_directory_path() / "headpond-unit-XXXXXX") {
+  explicit ScratchDirectory(const std::filesystem::path& parent = std::filesystem::temp_directory_path())
+      : path_(parent / "headpond-unit-XXXXXX") {
     if (mkdtemp(path_.data()) == nullptr) fail_with_errno("cannot make " + path_);
   }
   ~ScratchDirectory() {

@@ -156,7 +156,8 @@ std::string settle_replica(const std::string& path, bool for_good) {
   std::string error;
   std::unique_ptr<fs::Replica> replica = fs::Replica::open(path, 0, error);
   if (!replica) return error;
-  if (!replica->is_volume()) return shell_quote(path) + " is a replica that was still being filled. Use another";
+  if (!replica->is_volume())
+    return shell_quote(path) + " is a replica that was still being filled. Use another";
   if (for_good) fs::Replica::release(std::move(replica));
   return "";
 }

@@ -18,8 +18,8 @@ void plan_replication(Record& record, const std::string& home, std::optional<uin
 
 fs::Replication mode_of(const ReplicationPlan& plan);
 
-// If the file is a replica that no daemon has, finishes the batch that it was committing, so that it is a pool.
-// Returns why it is none, if so. With `for_good` it is a replica no more.
+// If the file is a replica that no daemon has, finishes the batch that it was committing, so that it is a
+// pool. Returns why it is none, if so. With `for_good` it is a replica no more.
 std::string settle_replica(const std::string& path, bool for_good);
 
 // Removes the replicas that a buffer holds.

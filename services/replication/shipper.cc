@@ -135,6 +135,7 @@ void Shipper::step(Lock& lock) {
 
   acknowledge();
   const bool is_awaited = cutter_->is_awaited();
+  if (is_awaited && !awaited_since_) awaited_since_ = now;
   if (!backoff_.is_over(now, is_awaited)) return rest(lock, false);
   const bool lags = std::ranges::any_of(roster_.seats(), [this](const Roster::Seat& seat) {
     return seat.counted && !links_.at(seat.member.node).is_current;
