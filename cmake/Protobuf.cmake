@@ -1,4 +1,5 @@
 find_package(Protobuf REQUIRED)
+add_custom_target(headpond_messages)  # Generates every header, for the linter.
 
 # headpond_proto(NAME file.proto): a library of the messages in that file, which must have
 # `option optimize_for = LITE_RUNTIME;`. Its header is included as "services/DIRECTORY/file.pb.h".
@@ -10,7 +11,10 @@ function(headpond_proto name file)
   add_custom_command(OUTPUT ${stem}.cc ${stem}.h
     COMMAND protobuf::protoc --cpp_out=${root} -I ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/${relative}
     DEPENDS ${file} VERBATIM)
+  add_custom_target(${name}_sources DEPENDS ${stem}.cc ${stem}.h)
+  add_dependencies(headpond_messages ${name}_sources)
   add_library(${name} STATIC ${stem}.cc)
+  add_dependencies(${name} ${name}_sources)
   set_target_properties(${name} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   target_compile_options(${name} PRIVATE -O1 -g0 -w)
   target_include_directories(${name} SYSTEM PUBLIC ${root})
