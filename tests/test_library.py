@@ -36,7 +36,8 @@ int main(int argc, char** argv) {
 
   assert(symlink("file", "link") == 0 && headpond_get("link", got, 3) == 10);
   assert(headpond_put("link", "own", 3) == 0 && headpond_get("file", got, 3) == 10);
-  assert(symlink("/proc/version", "out") == 0 && headpond_get("out", got, 5) == 5 && !memcmp(got, "Linux", 5));
+  assert(symlink("/proc/version", "out") == 0);
+  assert(headpond_get("out", got, 5) == 5 && memcmp(got, "Linux", 5) == 0);
 
   assert(mkdir("directory", 0700) == 0);
   assert(headpond_get("none", got, 1) == -1 && errno == ENOENT);
@@ -83,7 +84,8 @@ int main(int argc, char** argv) {
   for (int round = 0; round < 50; round++) {
     move_to(round == 0 ? 1 : 0);
     memset(sent, round, sizeof sent);
-    assert(pwrite(file, sent, sizeof sent, 0) == sizeof sent && pread(file, got, sizeof got, 0) == sizeof got);
+    assert(pwrite(file, sent, sizeof sent, 0) == sizeof sent);
+    assert(pread(file, got, sizeof got, 0) == sizeof got);
     assert(memcmp(sent, got, sizeof sent) == 0);
   }
   execl(argv[1], argv[1], "status", "--json", NULL);
