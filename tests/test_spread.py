@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -97,7 +98,7 @@ def test_copy_in_the_background_shows_no_file_before_it_is_whole_and_can_be_canc
     assert files_on(other) == {}
     assert "cancelled" in transfers(one, "wait", transfer, status=74).stderr
 
-    transfers(one, "wait", one.stage("copy", "big", "n1:big", "--async").stdout.strip())
+    transfers(one, "wait", one.stage("copy", ".", "n1:.", "--async").stdout.strip())
     assert other.shell("cksum big").stdout == one.shell("cksum big").stdout
 
 
@@ -200,6 +201,20 @@ def test_broadcast_outlasts_a_node_that_dies_on_the_way_and_can_be_cancelled(gro
     nodes[1].kill()
     assert "node n1" in transfers(nodes[0], "wait", transfer, status=74).stderr
     assert tree_on(nodes[2], "in", tmp_path) == describe_tree(source)
+
+
+@pytest.mark.soak
+def test_broadcast_names_a_silent_node_and_no_other(group, tmp_path):
+    nodes = group(7, "--no-fuse")
+    source = make_data(tmp_path / "source", [30 * MIB])
+    silent = nodes[2].status()["pid"]
+    os.kill(silent, signal.SIGSTOP)
+    try:
+        said = nodes[0].stage("in", source, "in", "--broadcast", status=74).stderr
+    finally:
+        os.kill(silent, signal.SIGCONT)
+    assert set(re.findall(r"node (n\d)", said)) == {"n2"}
+    assert tree_on(nodes[3], "in", tmp_path) == describe_tree(source)
 
 
 def test_stage_in_at_the_start_reads_a_common_source_once_and_the_others_on_each_node(group, tmp_path):

@@ -74,6 +74,7 @@ Stager::Stager(fs::Volume& volume, fs::Holder holder, Home home, const Record& r
              identity_of(volume, record),
              job_of(record).empty() ? nullptr : &job_} {
   const std::lock_guard lock(mutex_);
+  means_.missed_group = record.group.is_wanted() && !make_spread;
   if (make_spread) {
     spread_ = make_spread(
         {*host_, *volume_, ledger_, means_.identity, job_, std::bind_front(&Stager::run_for_peer, this)});

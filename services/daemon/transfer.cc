@@ -100,6 +100,8 @@ void Transfer::copy() {
     });
   }
   if (manner_.work || (reach != Reach::kHere && means_.spread != nullptr)) return reach_out();
+  if (means_.missed_group && reach != Reach::kHere && reach != Reach::kAtStart)
+    throw Failure("the buffer could not join the job's other nodes\nTo see why, start it with --group.");
   if (reach == Reach::kCopy)
     throw Failure("the buffer knows no other nodes\nStart it with --group, or under srun or mpiexec.");
   copy_routes(context(true, tally_), order_.stage_in);

@@ -22,7 +22,8 @@ class Transfer {
     Throttle& throttle;
     std::string identity;
     const JobNode* job;
-    Spread* spread = nullptr;  // Null for a buffer that is in no group.
+    Spread* spread = nullptr;   // Null for a buffer that is in no group.
+    bool missed_group = false;  // It has other nodes, but could not join them.
   };
 
   struct Manner {

@@ -83,6 +83,39 @@ class Buffers : public testing::Test {
   const TransferContext inward{host, volume, tally, ledger, throttle, "in", "test"};
 };
 
+TEST_F(Buffers, LentBlocksShowOnlyOnceFilledAndAreNotUsedAgainMeanwhile) {
+  constexpr uint64_t kBytes = (1 << 20) + 5;
+  const Opened root(volume, *volume.open_path(".", false));
+  const auto make = [&](const char* name) {
+    return Opened(volume, *volume.open(*root, name, O_RDWR | O_CREAT, 0600));
+  };
+  const auto holds = [&](const Opened& file, char byte) {
+    std::string bytes(kBytes, '?');
+    return read_exactly(volume, *file, bytes, 0) == 0 && bytes == std::string(kBytes, byte);
+  };
+  const Opened file = make("lent");
+  const auto borrow = [&](char byte, const std::function<Status()>& first) {
+    return volume.lend(*file, {0, kBytes}, Store::Loan::kToWrite, [&](Store::Memory memory) {
+      const Status status = first();
+      for (const std::span<char> run : memory) std::ranges::fill(run, byte);
+      return status;
+    });
+  };
+  ASSERT_EQ(volume.truncate(*file, kBytes), 0);
+  EXPECT_EQ(borrow('a', [] { return EIO; }), EIO);
+  EXPECT_TRUE(holds(file, 0));
+  EXPECT_EQ(borrow('b', [] { return 0; }), 0);
+  EXPECT_TRUE(holds(file, 'b'));
+
+  const Opened other = make("other");
+  const auto take_blocks = [&] {
+    volume.truncate(*file, 0);
+    return volume.write(*other, std::string(kBytes, 'd'), 0).error();
+  };
+  EXPECT_EQ(borrow('c', take_blocks), 0);
+  EXPECT_TRUE(holds(other, 'd'));
+}
+
 class RemoteSource : public Buffers {
  protected:
   bool copy(const Route& route, const std::function<void(wire::Answer&)>& meddle) {
