@@ -37,10 +37,17 @@ function headpond.submit(job)
   end
   local spaces = sent(job, "HEADPOND_SPACE")
   if #spaces == 0 then return slurm.SUCCESS end
-  local pool, mebibytes, kind = spaces[1]:match("^([%w_]+):(%d+):(%l+)$")
-  if #spaces > 1 or not pool or #mebibytes > 9 then
+  local pool, size, kind, rest = spaces[1]:match("^([%w_]+):(%d+):(%l+)(.*)$")
+  local replicas, hot = (rest == "" and ":0:0" or rest or ""):match("^:(%d):(%d)$")
+  if #spaces > 1 or not replicas or #size > 9 then
     return refuse("the request for a buffer is garbled. Ask for one with --bb-size")
   end
+  local nodes = job.min_nodes ~= slurm.NO_VAL and job.min_nodes or 1
+  if tonumber(replicas) > 0 and nodes <= tonumber(replicas) then
+    return refuse(string.format("--bb-replicas=%s needs other nodes for the copies. Add --nodes=%d or more",
+                                replicas, tonumber(replicas) + 1))
+  end
+  local mebibytes = tonumber(size) * (1 + tonumber(hot))
 
   local own = {}
   for resource in (job.tres_per_node or ""):gmatch("[^,]+") do
@@ -51,11 +58,11 @@ function headpond.submit(job)
       and is_empty(job.tres_per_socket) then
     job.environment.SLURM_GRES = "none"
   end
-  own[#own + 1] = string.format("gres:bb:%s:%sM", pool, mebibytes)
+  own[#own + 1] = string.format("gres:bb:%s:%dM", pool, mebibytes)
   job.tres_per_node = table.concat(own, ",")
 
   local memory = job.min_mem_per_node
-  if kind == "dram" and memory and memory > 0 then job.min_mem_per_node = memory + tonumber(mebibytes) end
+  if kind == "dram" and memory and memory > 0 then job.min_mem_per_node = memory + mebibytes end
   return slurm.SUCCESS
 end
 

@@ -103,6 +103,7 @@ static void stay_behind(const Number* job, char* const* environment) {
 int enter_buffer(spank_t spank) {
   const Number job = job_id(spank);
   if (!has_buffer(&job)) return 0;
+  spank_unsetenv(spank, "SLURM_SPANK_HEADPOND_PROOF");  // Jobs print their variables into logs.
   uint32_t step = 0;
   char** all = NULL;
   if (spank_get_item(spank, S_JOB_STEPID, &step) != ESPANK_SUCCESS) return -1;

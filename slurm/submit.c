@@ -22,6 +22,9 @@ static struct spank_option options[] = {
     {"bb-stage-out", "SRC:DST", "Copy out of the buffer at the end; repeatable; @FILE is a manifest", 1, 3,
      take_option},
     {"bb-no-preload", NULL, "Reach the buffer through FUSE only", 0, 4, take_option},
+    {"bb-replicas", "N", "Keep a copy of each node's buffer on N other nodes", 1, 5, take_option},
+    {"bb-replication", "MODE", "pessimistic (fsync waits for the copies) or optimistic", 1, 6, take_option},
+    {"bb-group", NULL, "Connect the nodes' buffers, for staging between them", 0, 7, take_option},
 };
 enum { kOptionCount = sizeof options / sizeof *options };
 
@@ -83,7 +86,7 @@ static void remove_preload(void) {
 static void leave_enclosing_job(spank_t spank) {
   if (getenv("SLURM_SPANK_HEADPOND_SPACE") == NULL) return;
   const char* const names[] = {"SLURM_SPANK_HEADPOND_SPACE", "SLURM_SPANK_HEADPOND_REQUEST",
-                               "SLURM_SPANK_HEADPOND_DATAWARP"};
+                               "SLURM_SPANK_HEADPOND_DATAWARP", "SLURM_SPANK_HEADPOND_PROOF"};
   for (size_t index = 0; index < sizeof names / sizeof *names; ++index) {
     unsetenv(names[index]);
     spank_job_control_unsetenv(spank, names[index] + strlen("SLURM_SPANK_"));

@@ -1,6 +1,6 @@
 add_library(headpond_site STATIC
-  cgroup.cc datawarp.cc drain.cc evidence.cc hooks.cc job.cc kept.cc notes.cc process.cc request.cc
-  scheduler.cc site_file.cc slot.cc submit.cc verbs.cc waiter.cc)
+  allocation.cc cgroup.cc datawarp.cc drain.cc evidence.cc hooks.cc job.cc kept.cc losses.cc notes.cc process.cc
+  request.cc scheduler.cc site_file.cc slot.cc submit.cc verbs.cc waiter.cc)
 # None of it is on a path where speed matters.
 target_compile_options(headpond_site PRIVATE -O1 -g1)
 target_link_libraries(headpond_site

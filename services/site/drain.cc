@@ -17,7 +17,7 @@
 #include "services/command/manifest.h"
 #include "services/site/evidence.h"
 #include "services/site/kept.h"
-#include "services/site/notes.h"
+#include "services/site/losses.h"
 #include "services/site/process.h"
 #include "services/site/verbs.h"
 #include "services/staging/store.h"
@@ -52,10 +52,32 @@ struct Drained {
   Routes owed;
   std::string failure;
   bool untouched = false;
+  bool keeps_stand_ins = false;
   int64_t started_ns = 0;
 };
 
 void add_line(std::string& text, const std::string& line) { text += (text.empty() ? "" : "\n") + line; }
+
+// The daemon stays until the nodes whose replicas it holds have drained, and stages out those that are lost.
+Reply stop_in_group(const Slot& slot, Control& control, const Routes& plan, Drained& drained) {
+  leave_plan(slot, control, plan, true);
+  Reply stopped = control.stop(false);
+  // Slurm is ending the job on every node, so a buffer that has no daemon now will never have one.
+  if (const Words silent = stopped.stopped ? Words() : insist(control, {}).status.failover.silent;
+      !silent.empty()) {
+    declare_lost_nodes(control, silent);
+    stopped = control.stop(false);
+  }
+  if (stopped.totals.files + stopped.totals.skipped > 0)
+    drained.absent.clear();  // A lost node may have had them.
+  keep_stand_ins(slot, Notes(slot));
+  drained.keeps_stand_ins = !kept_stand_ins(slot).empty();
+  if (!stopped.stopped) return stopped;
+  if (stopped.exit_status != 0)
+    add_line(drained.failure, stopped.message.substr(0, stopped.message.find("\nThe buffer ")));
+  if (stopped.exit_status == 0 && !stopped.message.empty()) tell_user(stopped.message);
+  return stopped;
+}
 
 // Leaves the daemon stopped.
 Drained drain(const Slot& slot, Control& control, const Routes& routes, bool skip_absent) {
@@ -64,6 +86,11 @@ Drained drain(const Slot& slot, Control& control, const Routes& routes, bool ski
   Drained drained{.untouched = done.writes + done.creates + done.renames + done.other_changes ==
                                status.record.changes_after_stage_in,
                   .started_ns = status.record.started_ns};
+  if (status.failover.superseded) {  // Its stand-in is staged out in its place.
+    keep_stand_ins(slot, Notes(slot));
+    control.stop(true);
+    return {.untouched = true};
+  }
   const std::vector<bool> absent = which_are_absent(control.home(), status.record.mount, routes);
   Routes present;
   for (size_t index = 0; index < routes.size(); ++index) {
@@ -76,7 +103,8 @@ Drained drain(const Slot& slot, Control& control, const Routes& routes, bool ski
     drained.failure = reply.message;
   }
   // This also waits for the transfers that the job started itself.
-  const Reply stopped = control.stop(false);
+  const bool has_replicas = !status.failover.detection.empty();
+  const Reply stopped = has_replicas ? stop_in_group(slot, control, routes, drained) : control.stop(false);
   if (stopped.stopped) return drained;
   const Routes unfinished = control.home().read_record().value_or(Record{}).failed_stage_out;
   if (unfinished.empty()) throw Failure(stopped.message, kExitStaging);  // So what is owed is not known.
@@ -110,10 +138,12 @@ Drained drain_once(const Slot& slot, const Notes& notes) {
   Control control(home_of(slot));
   note_begun_transfers(slot, notes);
   const bool was_stopped = !control.home().read_record();
-  if (was_stopped) start_daemon(slot, slot.name, slot.mount_path());
+  // A buffer that was lost, and has had no step since, is staged out by the nodes that have its replicas.
+  if (slot.replicas > 0 && slot.is_given_up() && !control.home().connect()) return {};
+  if (was_stopped) start_daemon(slot, slot.name, slot.mount_path(), settings_for(slot, false));
   Drained drained = drain(slot, control, *plan, true);
   if (drained.untouched && !was_stopped) notes.write(note::kUntouched);
-  if (!drained.owed.empty()) notes.write(note::kFailure, drained.failure);
+  if (!drained.failure.empty()) notes.write(note::kFailure, drained.failure);
   notes.write_routes(note::kOwed, drained.owed);
   return drained;
 }
@@ -173,25 +203,60 @@ void tell_afterwards(const Slot& slot, const std::string& message) {
   }
 }
 
-void kill_daemons(const Home& home) {
-  std::error_code error;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc", error)) {
-    const auto pid = static_cast<pid_t>(std::strtol(entry.path().filename().c_str(), nullptr, 10));
-    struct stat process {};
-    if (pid <= 0 || stat(entry.path().c_str(), &process) != 0 || process.st_uid != geteuid()) continue;
-    const Words words = split(read_file(entry.path() / "cmdline").value_or(""), {"\0", 1});
-    // The keeper leads a process group, with the daemon in it.
-    if (words.size() == 4 && words[1] == "daemon" && words[3] == home.path()) {
-      kill(-pid, SIGKILL);
-      kill(pid, SIGKILL);
-    }
-  }
-}
-
 void empty_directory(const std::string& path) {
   std::error_code error;
   for (const auto& entry : std::filesystem::directory_iterator(path, error))
     std::filesystem::remove_all(entry.path(), error);
+}
+
+// Those of a daemon that was killed. They are in the only directories that are there.
+void remove_replicas_in(const Slot& slot) {
+  for (const std::string& directory : {slot.notes_path(), slot.warm_directory}) {
+    std::error_code error;
+    for (const auto& entry : std::filesystem::directory_iterator(directory, error)) {
+      if (entry.is_directory(error)) std::filesystem::remove_all(entry.path(), error);
+    }
+  }
+}
+
+// Opens a kept pool under another name, unless a retry that was cut short has left it open.
+Control open_kept(const Slot& slot, const std::string& name, const Settings& settings) {
+  Control control(Home::named("kept-" + name));
+  if (!control.home().read_record()) start_daemon(slot, control.home().name(), "", settings);
+  return control;
+}
+
+// What is owed and in the buffer, but not among `routes`.
+Routes not_covered(Control& control, const Routes& owed, const Routes& routes) {
+  const std::vector<bool> absent =
+      which_are_absent(control.home(), insist(control, {}).status.record.mount, owed);
+  Routes left;
+  for (size_t index = 0; index < owed.size(); ++index) {
+    const auto covers = [&](const Route& route) {
+      return route.source == "." || is_within(owed[index].source, route.source);
+    };
+    if (!absent[index] && std::ranges::none_of(routes, covers)) left.push_back(owed[index]);
+  }
+  return left;
+}
+
+void retry_stand_in(const Slot& slot, const KeptStandIn& stand_in, const Words& stage_out) {
+  const Record& record = stand_in.record;
+  const Routes routes =
+      stage_out.empty() ? record.stage_out : read_routes(stage_out, Direction::kOut, slot.mount_path(), {});
+  Settings settings = settings_for(slot, false);
+  settings.pool = record.pool;
+  settings.failover.predecessors = record.failover.predecessors;
+  Control control = open_kept(slot, stand_in.name, settings);
+  const Routes left = not_covered(control, record.stage_out, routes);
+  const Drained drained = drain(slot, control, routes, true);
+  const bool is_unknown = record.failover.routes_unknown && stage_out.empty();
+  if (drained.owed.empty() && left.empty() && !is_unknown) return remove_stand_in(slot, stand_in);
+  throw Failure(
+      fmt::format("{}\nThe buffer {} is still kept, for the files of a lost node. To copy all of them "
+                  "elsewhere, add: --stage-out .:DIRECTORY",
+                  drained.owed.empty() ? "not all has been staged out" : drained.failure, slot.name),
+      kExitStaging);
 }
 
 }  // namespace
@@ -203,7 +268,7 @@ int drain_in_job(const Slot& slot) {
   const Descriptor lock = notes.lock();
   const Drained drained = drain_once(slot, notes);
   for (const size_t place : drained.absent) fmt::print("absent {}\n", place);
-  if (drained.owed.empty()) return 0;
+  if (drained.owed.empty() && !drained.keeps_stand_ins) return 0;
   tell_in_job(slot, notes, drained.failure);
   return kExitStaging;
 }
@@ -241,15 +306,20 @@ int settle(const Slot& slot) {
   const Notes notes(slot);
   if (slot.kept_until == 0) {  // Or else the job's next run may be using these.
     kill_daemons(home_of(slot));
+    carry_on_after([&] { keep_stand_ins(slot, notes); });
+    carry_on_after([&] { remove_replicas_in(slot); });
     carry_on_after([&] { note_begun_transfers(slot, notes); });
     detach_mount(slot.mount_path());
     empty_directory(slot.mount_parent);
     if (access(home_of(slot).path().c_str(), F_OK) == 0) home_of(slot).remove();
   }
   // After a drain that never ended, nobody knows what the job meant to save.
-  const bool is_owed = !slot.is_given_up() && (notes.read(note::kOwed) ? !still_owed(notes).empty()
-                                                                       : notes.read(note::kPlan).has_value());
+  const bool is_owed =
+      !slot.is_given_up() &&
+      (!kept_stand_ins(slot).empty() ||
+       (notes.read(note::kOwed) ? !still_owed(notes).empty() : notes.read(note::kPlan).has_value()));
   if (!is_owed) {
+    empty_directory(slot.warm_directory);
     empty_directory(slot.notes_path());
     return 0;
   }
@@ -269,18 +339,14 @@ int retry_drain(const Slot& slot, const Words& stage_out) {
   const Routes routes =
       stage_out.empty() ? owed : read_routes(stage_out, Direction::kOut, slot.mount_path(), {});
   std::ignore = std::freopen("/dev/null", "w", stdout);  // A daemon's start prints its mount path.
-  const std::string name = "kept-" + slot.name;
-  Control control(Home::named(name));
-  if (!control.home().read_record()) start_daemon(slot, name, "");
-  const std::vector<bool> absent =
-      which_are_absent(control.home(), insist(control, {}).status.record.mount, owed);
-  Routes left;
-  for (size_t index = 0; index < owed.size(); ++index) {
-    const auto covers = [&](const Route& route) {
-      return route.source == "." || is_within(owed[index].source, route.source);
-    };
-    if (!absent[index] && std::ranges::none_of(routes, covers)) left.push_back(owed[index]);
+  const std::vector<KeptStandIn> stand_ins = kept_stand_ins(slot);
+  for (const KeptStandIn& stand_in : stand_ins) retry_stand_in(slot, stand_in, stage_out);
+  if (!stand_ins.empty() && notes.read(note::kOwed) && owed.empty()) {
+    slot.give_up();
+    return 0;
   }
+  Control control = open_kept(slot, slot.name, settings_for(slot, false));
+  const Routes left = not_covered(control, owed, routes);
   const Drained drained = drain(slot, control, routes, stage_out.empty() && !notes.read(note::kOwed));
   if (drained.owed.empty() && drained.absent.size() < routes.size()) {
     if (left.empty()) {

@@ -9,8 +9,10 @@
 #include "services/base/failure.h"
 #include "services/base/system.h"
 #include "services/base/text.h"
+#include "services/site/allocation.h"
 #include "services/site/cgroup.h"
 #include "services/site/kept.h"
+#include "services/site/losses.h"
 #include "services/site/process.h"
 #include "services/site/request.h"
 #include "services/site/verbs.h"
@@ -66,7 +68,14 @@ Slot describe(const Site& site, const Space& space, uint64_t job) {
           .slurm_bin = site.slurm_bin,
           .drain_bytes_per_second = site.drain_bytes_per_second,
           .drain_seconds = site.drain_seconds,
-          .retention_seconds = site.retention_seconds};
+          .retention_seconds = site.retention_seconds,
+          .replicas = space.replicas,
+          .replica_bytes = space.total_bytes() - space.bytes,
+          .warm_directory = space.hot_replicas < space.replicas ? site.warm_directory + "/" + name : "",
+          .transport = site.transport,
+          .ports = site.ports,
+          .zookeeper = site.zookeeper,
+          .zookeeper_timeout = site.zookeeper_timeout};
 }
 
 // Empty if there is room.
@@ -75,13 +84,15 @@ std::string why_no_room(const Site& site, const Space& space, const std::string&
   uint64_t kept_bytes = 0;
   for (const Slot& other : Slot::all(site)) {
     if (other.name == name) return "an earlier buffer named " + name + " is still kept there";
-    if (other.pool == space.pool.name)
-      (other.kept_until != 0 ? kept_bytes : running_bytes) += other.size_bytes;
+    if (other.pool != space.pool.name) continue;
+    (other.kept_until != 0 ? kept_bytes : running_bytes) += other.size_bytes;
+    if (other.kept_until == 0) running_bytes += other.replica_bytes;
   }
-  if (running_bytes + kept_bytes + space.bytes <= space.pool.capacity_bytes) return "";
+  if (running_bytes + kept_bytes + space.total_bytes() <= space.pool.capacity_bytes) return "";
   return fmt::format("the pool {} has no room for {}: of its {}, jobs have {} and kept buffers {}",
-                     space.pool.name, format_size(space.bytes), format_size(space.pool.capacity_bytes),
-                     format_size(running_bytes), format_size(kept_bytes));
+                     space.pool.name, format_size(space.total_bytes()),
+                     format_size(space.pool.capacity_bytes), format_size(running_bytes),
+                     format_size(kept_bytes));
 }
 
 void set_aside(const Site& site, const Space& space, const Slot& slot) {
@@ -101,6 +112,23 @@ void set_aside(const Site& site, const Space& space, const Slot& slot) {
   make_users_file(slot.pool_path(), "", slot);
   for (const std::string& path : {slot.notes_path(), slot.runtime_path(), slot.mount_parent})
     make_users_directory(path, slot);
+  if (slot.warm_directory.empty()) return;
+  ensure_roots_directory(site.warm_directory);
+  make_users_directory(slot.warm_directory, slot);
+}
+
+// Only a job that needs a group is given a secret at submission. The rest open no port.
+void form_group(const Slot& slot) {
+  const std::optional<std::string> secret = variable(std::string("SPANK_") + kSecretVariable);
+  if (slot.replicas > 0 && (!secret || slot.node_count <= slot.replicas)) {
+    throw Failure(
+        fmt::format("--bb-replicas={} needs a job of {} nodes or more\nSubmit it again with --nodes.",
+                    slot.replicas, slot.replicas + 1));
+  }
+  if (!secret || slot.node_count == 1) return;
+  // The jobs of an array, and the runs of a requeued job, were submitted with one secret.
+  make_users_file(slot.secret_path(), *secret + "-" + slot.name, slot);
+  write_file(slot.hosts_path(), describe_allocation(slot.slurm_bin, from_slurm("SLURM_NODELIST")), 0644);
 }
 
 // If even this cannot be written, the job fails for want of a record.
@@ -132,6 +160,7 @@ int run_prolog(uint64_t job, uint64_t node_index, uint64_t node_count) {
     slot.node_index = node_index;
     slot.node_count = node_count;
     set_aside(site, space, slot);
+    form_group(slot);
   } catch (const Failure& failure) {
     refuse(job, failure.what());
   }
@@ -141,12 +170,22 @@ int run_prolog(uint64_t job, uint64_t node_index, uint64_t node_count) {
 int launch_buffer(uint64_t job) {
   if (has_file(job, "/refusal")) return 0;
   const Descriptor lock = lock_file(run_directory(job) + "/lock");
-  if (has_file(job, "/launched")) return 0;
+  const bool is_first = !has_file(job, "/launched");
   const Slot slot = Slot::of_job(job);
+  if (!is_first && slot.replicas == 0) return 0;
   const std::string cgroup = make_buffer_cgroup(job);
-  write_file(run_directory(job) + "/launched", cgroup, 0644);
-  const Outcome outcome =
-      run_as_user(slot, "start", kStartDeadlineSeconds, {}, [&] { leave_step(job, cgroup); });
+  const auto run = [&](const char* verb) {
+    return run_as_user(slot, verb, kStartDeadlineSeconds, {}, [&] { leave_step(job, cgroup); });
+  };
+  if (is_first) {
+    write_file(run_directory(job) + "/launched", cgroup, 0644);
+  } else if (run("examine").status == kExitBufferLost) {
+    make_users_file(slot.pool_path(), "",
+                    slot);  // A new file, since earlier steps may have the old one mapped.
+  } else {
+    return 0;
+  }
+  const Outcome outcome = run("start");
   if (outcome.status == 0) return 0;
   // For the user's eyes alone, since the user's process wrote it.
   make_users_file(run_directory(job) + "/refusal",

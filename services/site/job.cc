@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include <cstdlib>
+#include <future>
 
 #include "fs/bridge.h"
 #include "services/base/failure.h"
@@ -9,7 +10,7 @@
 #include "services/base/text.h"
 #include "services/command/environment.h"
 #include "services/command/manifest.h"
-#include "services/site/notes.h"
+#include "services/site/losses.h"
 #include "services/site/process.h"
 #include "services/site/verbs.h"
 
@@ -64,6 +65,7 @@ void stage_in(const Slot& slot, const JobRequest& request, Control& control, con
     if (!request.preload) throw Failure(lack + ", so --bb-no-preload leaves no way into the buffer");
     tell_user(lack + "\nOnly programs under the preload can use the buffer.");
   }
+  if (slot.replicas > 0) leave_plan(slot, control, plan, false);
   if (slot.node_count > 1) notes.write_routes(note::kTargets, targets_of(slot, request));
   notes.write_routes(note::kPlan, plan);
 }
@@ -73,6 +75,9 @@ void prepare(const Slot& slot, const JobRequest& request, Control& control) {
   const Notes notes(slot);
   const Descriptor lock = notes.lock();
   std::optional<std::string> refusal = notes.read(note::kRefusal);
+  if (!refusal && notes.read(note::kLost)) {
+    notes.read(note::kPlan) ? recover_job_buffer(slot, control, notes) : notes.remove(note::kLost);
+  }
   try {
     if (!refusal && !notes.read(note::kPlan)) stage_in(slot, request, control, notes);
   } catch (const Failure& failure) {
@@ -84,16 +89,29 @@ void prepare(const Slot& slot, const JobRequest& request, Control& control) {
   if (refusal) throw Failure(*refusal, kExitStaging);
 }
 
+// A node's daemon starts with its first step. A group needs all of them, and a broadcast all at once.
+bool must_rouse_others(const Slot& slot, const Notes& notes, bool is_script) {
+  if (!slot.has_group() || notes.read(note::kPlan) || notes.read(note::kRefusal)) return false;
+  return is_script || (variable("SLURM_PROCID") == "0" &&
+                       variable("SLURM_STEP_NUM_NODES") != std::to_string(slot.node_count));
+}
+
 int enter(const Slot& slot, bool is_script, const std::string& preloads) {
   const Notes notes(slot);
   if (notes.read(note::kOwed)) return 0;  // The buffer has been drained and stopped.
   const JobRequest request = request_of(slot);
   Control control(home_of(slot));
-  prepare(slot, request, control);
-  if (is_script) notes.write(note::kScript);
-  if (is_script && slot.node_count > 1 && !request.stage_in.empty()) {
-    if (run_on_every_node(slot, {"ready"}).status != 0) return kExitStaging;
+  std::future<Outcome> others;
+  if (must_rouse_others(slot, notes, is_script))
+    others = std::async(std::launch::async, [&] { return run_on_every_node(slot, {"ready"}); });
+  try {
+    prepare(slot, request, control);
+  } catch (const Failure&) {
+    if (!others.valid() || others.get().status != kExitStaging) throw;
+    return kExitStaging;  // That step's task on this node has said why.
   }
+  if (is_script) notes.write(note::kScript);
+  if (others.valid() && others.get().status != 0) return kExitStaging;
   if (!control.home().read_record()) return 0;  // By the job's own `headpond stop`.
 
   setenv("LD_PRELOAD", preloads.c_str(), 1);
@@ -110,7 +128,7 @@ int enter(const Slot& slot, bool is_script, const std::string& preloads) {
 int start_job_buffer(const Slot& slot) {
   setenv("HEADPOND_RUNTIME_DIR", slot.runtime_path().c_str(), 1);
   try {
-    start_daemon(slot, slot.name, slot.mount_path());
+    start_daemon(slot, slot.name, slot.mount_path(), settings_for(slot, true));
     return 0;
   } catch (const Failure& failure) {
     // Its advice names options that a job does not have.

@@ -34,8 +34,11 @@ void remove_entries(const std::string& directory) {
 
 void remove_slot(const Slot& slot) {
   unlink(slot.pool_path().c_str());
-  if (rmdir(slot.notes_path().c_str()) != 0 && errno != ENOENT)
+  const auto is_gone = [](const std::string& path) { return rmdir(path.c_str()) == 0 || errno == ENOENT; };
+  if (!is_gone(slot.warm_directory) || !is_gone(slot.notes_path())) {
     run_as_user(slot, "settle", kSettleDeadlineSeconds);
+    is_gone(slot.warm_directory);
+  }
   remove_entries(slot.directory);
 }
 

@@ -34,6 +34,8 @@ void Notes::write(const char* name, std::string_view text) const {
   write_file(directory_ + "/" + name, text, 0600);
 }
 
+void Notes::remove(const char* name) const { unlink((directory_ + "/" + name).c_str()); }
+
 std::optional<std::vector<Route>> Notes::read_routes(const char* name) const {
   const std::optional<std::string> bytes = read(name);
   if (!bytes) return std::nullopt;
@@ -52,19 +54,38 @@ std::string job_id_of(const Slot& slot) { return slot.name + "-" + request_of(sl
 
 Home home_of(const Slot& slot) { return Home(canonical_path(slot.runtime_path()) + "/" + slot.name); }
 
-void start_daemon(const Slot& slot, const std::string& name, const std::string& mount) {
-  const JobRequest request = request_of(slot);
+Settings settings_for(const Slot& slot, bool in_group) {
   GivenSettings given;
   const auto give = [&](const char* setting, const std::string& value) {
-    given[setting] = {{value}, setting};
+    if (!value.empty()) given[setting] = {{value}, setting};
   };
   give("pool", slot.pool_path());
   give("size", std::to_string(slot.size_bytes));
   if (slot.node_count > 1) give("job", job_id_of(slot));
-  if (mount.empty()) give("no-fuse", "true");
-  give("mount", mount.empty() ? Home::named(name).path() + ".mount" : mount);
-  umask(request.umask & (S_IRWXG | S_IRWXO));
-  start_buffer(name, interpret(given), Format::kText);
+  if (in_group && slot.has_group()) {
+    give("group", slot.hosts_path());
+    give("secret-file", slot.secret_path());
+    give("node", slot.node);
+    give("transport", slot.transport);
+    give("listen", slot.ports.empty() ? "" : ":" + slot.ports);
+  }
+  if (in_group && slot.replicas > 0) {
+    give("replicas", std::to_string(slot.replicas));
+    give("replication", request_of(slot).optimistic ? "optimistic" : "pessimistic");
+    give("warm-replica", slot.warm_directory);
+    give("zookeeper", slot.zookeeper);
+    give("zookeeper-timeout", slot.zookeeper.empty() ? "" : slot.zookeeper_timeout);
+  }
+  Settings settings = interpret(given);
+  settings.failover.directory = slot.notes_path();
+  return settings;
+}
+
+void start_daemon(const Slot& slot, const std::string& name, const std::string& mount, Settings settings) {
+  settings.no_fuse = mount.empty();
+  settings.mount = mount.empty() ? Home::named(name).path() + ".mount" : mount;
+  umask(request_of(slot).umask & (S_IRWXG | S_IRWXO));
+  start_buffer(name, settings, Format::kText);
 }
 
 Reply insist(Control& control, const Request& request) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "services/command/control.h"
+#include "services/command/settings.h"
 #include "services/site/request.h"
 #include "services/site/slot.h"
 
@@ -17,6 +18,7 @@ inline constexpr const char* kFailure = "failure";      // Why any is left.
 inline constexpr const char* kTold = "told";            // The user has heard that the buffer is kept.
 inline constexpr const char* kUntouched = "untouched";  // The job wrote nothing here.
 inline constexpr const char* kScript = "script";        // The batch script ran on this node.
+inline constexpr const char* kLost = "lost";  // The buffer is a new one, and has yet to be recovered.
 }  // namespace note
 
 class Notes {
@@ -27,6 +29,7 @@ class Notes {
 
   std::optional<std::string> read(const char* name) const;
   void write(const char* name, std::string_view text = "") const;
+  void remove(const char* name) const;
   std::optional<std::vector<Route>> read_routes(const char* name) const;
   void write_routes(const char* name, const std::vector<Route>& routes) const;
 
@@ -43,8 +46,11 @@ std::string job_id_of(const Slot& slot);
 // The job's buffer, whose home is in the slot's runtime directory.
 Home home_of(const Slot& slot);
 
-// Starts a daemon on the slot's pool, in this process's runtime directory. With no mount path, without FUSE.
-void start_daemon(const Slot& slot, const std::string& name, const std::string& mount);
+// The settings for a daemon on the slot's pool: on its own, or as one of the job's group if there is one.
+Settings settings_for(const Slot& slot, bool in_group);
+
+// Starts one in this process's runtime directory. With no mount path, without FUSE.
+void start_daemon(const Slot& slot, const std::string& name, const std::string& mount, Settings settings);
 
 // Revives the daemon if need be, and asks again if it dies.
 Reply insist(Control& control, const Request& request);

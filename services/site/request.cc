@@ -7,6 +7,7 @@
 #include "fs/pool.h"
 #include "services/base/failure.h"
 #include "services/base/text.h"
+#include "services/replication/types.h"
 
 namespace headpond::services {
 namespace {
@@ -17,9 +18,28 @@ constexpr uint64_t kGranuleBytes = 2 << 20;
   throw Failure("the request for a buffer is garbled\nSubmit the job again, with --bb-size.", kExitUsage);
 }
 
+void add_replicas(const Site& site, const std::string& text, Space& space) {
+  const char* end = text.data() + text.size();
+  const auto [rest, error] = std::from_chars(text.data(), end, space.replicas);
+  if (error != std::errc() || rest != end || space.replicas > kMaxReplicas) {
+    throw Failure(
+        fmt::format("--bb-replicas: {} is not a number from 0 to {}", shell_quote(text), kMaxReplicas),
+        kExitUsage);
+  }
+  space.hot_replicas = space.replicas - (space.replicas > 1 && !site.warm_directory.empty() ? 1 : 0);
+  if (space.total_bytes() <= space.pool.max_bytes) return;
+  throw Failure(
+      fmt::format("a buffer of {} and its replicas need {} on each node, and the pool {} allows {}\n"
+                  "Ask for a smaller --bb-size, or fewer --bb-replicas.",
+                  format_size(space.bytes), format_size(space.total_bytes()), space.pool.name,
+                  format_size(space.pool.max_bytes)),
+      kExitUsage);
+}
+
 }  // namespace
 
-Space choose_space(const Site& site, const std::string& pool_name, const std::string& size) {
+Space choose_space(const Site& site, const std::string& pool_name, const std::string& size,
+                   const std::string& replicas) {
   const SitePool& pool = site.pool(pool_name);
   if (size.empty() && pool.default_bytes == 0)
     throw Failure("the pool " + pool.name + " has no default size\nAdd --bb-size, as 4G.", kExitUsage);
@@ -35,17 +55,20 @@ Space choose_space(const Site& site, const std::string& pool_name, const std::st
                               format_size(pool.max_bytes)),
                   kExitUsage);
   }
-  return {pool, *bytes / kGranuleBytes * kGranuleBytes};
+  Space space{pool, *bytes / kGranuleBytes * kGranuleBytes};
+  if (!replicas.empty()) add_replicas(site, replicas, space);
+  return space;
 }
 
 std::string encode_space(const Space& space) {
-  return fmt::format("{}:{}:{}", space.pool.name, space.bytes >> 20, space.pool.dram ? "dram" : "disk");
+  return fmt::format("{}:{}:{}{}", space.pool.name, space.bytes >> 20, space.pool.dram ? "dram" : "disk",
+                     space.replicas == 0 ? "" : fmt::format(":{}:{}", space.replicas, space.hot_replicas));
 }
 
 Space decode_space(const Site& site, const std::string& text) {
   const std::vector<std::string> parts = split(text, ":");
-  if (parts.size() != 3) garbled();
-  Space space = choose_space(site, parts[0], parts[1] + "M");
+  if (parts.size() != 3 && parts.size() != 5) garbled();
+  Space space = choose_space(site, parts[0], parts[1] + "M", parts.size() == 5 ? parts[3] : "");
   if (encode_space(space) != text) garbled();  // Then it is not what slurmctld has scheduled.
   return space;
 }
@@ -58,6 +81,8 @@ std::string encode_request(const JobRequest& request) {
   for (const std::string& text : request.stage_out) words += 'o' + text + '\0';
   if (!request.preload) words += {'f', '\0'};
   if (request.datawarp) words += {'d', '\0'};
+  if (request.optimistic) words += {'p', '\0'};
+  if (request.group) words += {'g', '\0'};
   std::string encoded;
   for (const unsigned char byte : words) encoded += fmt::format("{:02x}", byte);
   return encoded;
@@ -80,6 +105,8 @@ JobRequest decode_request(const std::string& text) {
       case 'o': request.stage_out.push_back(word.substr(1)); break;
       case 'f': request.preload = false; break;
       case 'd': request.datawarp = true; break;
+      case 'p': request.optimistic = true; break;
+      case 'g': request.group = true; break;
       default: garbled();
     }
   }

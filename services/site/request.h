@@ -9,24 +9,35 @@
 
 namespace headpond::services {
 
-// The part that slurmctld and root act on, as "POOL:MEBIBYTES:dram" or "POOL:MEBIBYTES:disk".
+// The part that slurmctld and root act on, as "POOL:MEBIBYTES:dram" or "POOL:MEBIBYTES:disk". With replicas
+// ":REPLICAS:HOT" follows, where HOT of them are in the pool too.
 inline constexpr const char* kSpaceVariable = "HEADPOND_SPACE";
 // The rest, in hexadecimal. Only processes of the job's user look into it.
 inline constexpr const char* kRequestVariable = "HEADPOND_REQUEST";
+// What the job's daemons know each other by. Root writes it to a file of the user's, and tasks do not get it.
+inline constexpr const char* kSecretVariable = "HEADPOND_PROOF";
 
 struct Space {
   SitePool pool;
   uint64_t bytes;
+  uint64_t replicas = 0;
+  uint64_t hot_replicas = 0;
+
+  uint64_t total_bytes() const { return bytes * (1 + hot_replicas); }
 };
 
-// Both throw a Failure if the site does not allow it. An empty size or pool is the default.
-Space choose_space(const Site& site, const std::string& pool, const std::string& size);
+// Both throw a Failure if the site does not allow it. An empty text is the default.
+Space choose_space(const Site& site, const std::string& pool, const std::string& size,
+                   const std::string& replicas = "");
 Space decode_space(const Site& site, const std::string& text);
 std::string encode_space(const Space& space);
 
 struct JobRequest {
-  std::string size;  // These two are not encoded: they become the Space.
+  std::string size;  // These three are not encoded: they become the Space.
   std::string pool;
+  std::string replicas;
+  bool optimistic = false;
+  bool group = false;                 // Even if nothing else needs one.
   std::vector<std::string> stage_in;  // As typed, before any expansion.
   std::vector<std::string> stage_out;
   bool preload = true;

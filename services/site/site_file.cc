@@ -13,6 +13,9 @@
 #include "services/base/failure.h"
 #include "services/base/system.h"
 #include "services/base/text.h"
+#include "services/failover/arbiter.h"
+#include "services/failover/plan.h"
+#include "services/group/settings.h"
 
 namespace headpond::services {
 namespace {
@@ -186,12 +189,31 @@ Site parse_site(const std::string& text, const std::string& path) {
       site.drain_seconds = entry.seconds();
     } else if (entry.key() == "retention") {
       site.retention_seconds = entry.seconds();
+    } else if (entry.key() == "transport") {
+      site.transport = entry.text();
+      if (const std::string fault = GroupSettings().set("transport", site.transport); !fault.empty())
+        entry.refuse(fault);
+    } else if (entry.key() == "ports") {
+      site.ports = entry.text();
+      if (site.ports.find('-') == std::string::npos ||
+          !GroupSettings().set("listen", ":" + site.ports).empty())
+        entry.refuse("needs a range of ports, like \"20000-29999\"");
+    } else if (entry.key() == "zookeeper") {
+      site.zookeeper = entry.text();
+      if (const std::string fault = check_zookeeper_servers(site.zookeeper); !fault.empty())
+        entry.refuse(fault);
+    } else if (entry.key() == "zookeeper-timeout") {
+      if (entry.seconds() > kMaxZooKeeperTimeoutSeconds) entry.refuse("must be an hour at most");
+      site.zookeeper_timeout = std::to_string(entry.seconds());
+    } else if (entry.key() == "warm-directory") {
+      site.warm_directory = entry.path();
     } else if (entry.key() == "pools") {
       parse_pools(entry, site);
     } else {
       entry.refuse(
           "there is no such setting\nThe settings are: mount-root, slurm-bin, default-pool, drain-bandwidth, "
-          "drain-deadline, retention, and a [pools.NAME] for each pool.");
+          "drain-deadline, retention, transport, ports, zookeeper, zookeeper-timeout, warm-directory, "
+          "and a [pools.NAME] for each pool.");
     }
   }
   if (site.pools.empty())

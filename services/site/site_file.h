@@ -27,6 +27,13 @@ struct Site {
   uint64_t retention_seconds = 86400;
   std::vector<SitePool> pools;
 
+  // For jobs whose buffers form a group. Each is empty if it is not set.
+  std::string transport;
+  std::string ports;
+  std::string zookeeper;
+  std::string zookeeper_timeout;  // In seconds.
+  std::string warm_directory;     // Root's, with a directory in it for each job.
+
   // In any letter case. The empty name is the default pool's. Throws a Failure that lists the pools.
   const SitePool& pool(const std::string& name) const;
 };

@@ -31,6 +31,9 @@ TEST(SiteFile, NamesTheWrongLine) {
            {kPool + "max-size = 5G\n", "site, line 4: "},
            {kPool + "[pools.slow]\npath = \"/local/fast\"\ncapacity = \"1G\"",
             "site, line 4: slow: has the same"},
+           {"zookeeper = \"zk1\"\n" + kPool, "site, line 1: zookeeper: zk1 is not a list of servers"},
+           {"transport = \"udp\"\n" + kPool, "site, line 1: transport: needs grpc"},
+           {"ports = \"9-99999\"\n" + kPool, "site, line 1: ports: needs a range"},
            {"", "site has no pool"}}) {
     EXPECT_EQ(failure_of([&, &text = text] { parse_site(text, "site"); }).substr(0, start.size()), start);
   }
@@ -39,8 +42,10 @@ TEST(SiteFile, NamesTheWrongLine) {
 TEST(Space, OnlyWhatTheSchedulerSawIsAccepted) {
   const Site site = parse_site(kPool + "dram = true\n", "site");
   EXPECT_EQ(decode_space(site, "fast:64:dram").bytes, 64 << 20);
-  for (const char* text : {"fast:64:disk", "fast:8192:dram", "fast:0:dram", "fast:64.5:dram", "FAST:64:dram",
-                           "../fast:64:dram", "fast::64:dram", ""}) {
+  EXPECT_EQ(decode_space(site, "fast:64:dram:2:2").total_bytes(), 192 << 20);
+  for (const char* text :
+       {"fast:64:disk", "fast:8192:dram", "fast:0:dram", "fast:64.5:dram", "FAST:64:dram", "../fast:64:dram",
+        "fast::64:dram", "fast:64:dram:2:0", "fast:2048:dram:2:2", ""}) {
     EXPECT_NE(failure_of([&] { decode_space(site, text); }), "") << text;
   }
 }

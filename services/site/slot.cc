@@ -40,6 +40,17 @@ void for_each_field(SomeSlot& slot, const Visit& visit) {
   visit("retention_seconds", slot.retention_seconds);
 }
 
+template <typename SomeSlot, typename Visit>
+void for_each_optional_field(SomeSlot& slot, const Visit& visit) {
+  visit("replicas", slot.replicas);
+  visit("replica_bytes", slot.replica_bytes);
+  visit("warm_directory", slot.warm_directory);
+  visit("transport", slot.transport);
+  visit("ports", slot.ports);
+  visit("zookeeper", slot.zookeeper);
+  visit("zookeeper_timeout", slot.zookeeper_timeout);
+}
+
 void assign(std::string& field, const std::string& text) { field = text; }
 void assign(uint64_t& field, const std::string& text) { field = parse_number(text); }
 
@@ -59,6 +70,9 @@ Slot Slot::read(const std::string& directory) {
     if (!values.contains(key))
       throw Failure(fmt::format("{} is damaged: it has no {}", shell_quote(path), key));
     assign(field, values[key]);
+  });
+  for_each_optional_field(slot, [&](const char* key, auto& field) {
+    if (values.contains(key)) assign(field, values[key]);
   });
   return slot;
 }
@@ -88,12 +102,16 @@ std::vector<Slot> Slot::all(const Site& site) {
 
 void Slot::write(const std::string& in_directory) const {
   std::string text;
-  for_each_field(*this,
-                 [&](const char* key, const auto& field) { text += fmt::format("{}={}\n", key, field); });
+  const auto add = [&](const char* key, const auto& field) { text += fmt::format("{}={}\n", key, field); };
+  for_each_field(*this, add);
+  for_each_optional_field(*this, add);
   write_file(in_directory + "/record", text, 0644);
 }
 
 std::string Slot::runtime_path() const { return run_directory(job) + "/runtime"; }
+std::string Slot::hosts_path() const { return run_directory(job) + "/hosts"; }
+std::string Slot::secret_path() const { return run_directory(job) + "/secret"; }
+bool Slot::has_group() const { return access(hosts_path().c_str(), F_OK) == 0; }
 
 bool Slot::is_given_up() const {
   struct stat found {};

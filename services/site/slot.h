@@ -3,12 +3,14 @@
 //
 //   POOL_PATH/job-812/        Lasts as long as the pool, also while it is kept, and on a disk across reboots.
 //     record
-//     request, pool, notes/   The user's.
+//     request, pool, notes/   The user's. Other nodes' replicas are in notes/.
 //   /run/headpond/812/        Lasts as long as the job.
 //     record or refusal
 //     launched                Names the buffer's cgroup.
+//     hosts, secret           For a group. The secret is the user's.
 //     runtime/                The user's: the buffer's runtime directory.
 //   MOUNT_ROOT/job-812/       The user's, with the mount point in it.
+//   WARM_DIRECTORY/job-812/   The user's. Lasts as long as the pool.
 #pragma once
 
 #include <cstdint>
@@ -46,6 +48,15 @@ struct Slot {
   uint64_t drain_seconds = 0;
   uint64_t retention_seconds = 0;
 
+  // For a job whose buffers form a group. An earlier release's record has none of these.
+  uint64_t replicas = 0;
+  uint64_t replica_bytes = 0;  // Set aside in the pool, on top of `size_bytes`.
+  std::string warm_directory;
+  std::string transport;
+  std::string ports;
+  std::string zookeeper;
+  std::string zookeeper_timeout;
+
   static Slot read(const std::string& directory);
   static Slot of_job(uint64_t job);  // Throws the prolog's refusal, if there was one.
   static std::vector<Slot> all(const Site& site);
@@ -55,6 +66,9 @@ struct Slot {
   std::string request_path() const { return directory + "/request"; }
   std::string notes_path() const { return directory + "/notes"; }
   std::string runtime_path() const;
+  std::string hosts_path() const;
+  std::string secret_path() const;
+  bool has_group() const;
   std::string mount_path() const { return mount_parent + "/buffer"; }
 
   // The user gives a kept pool up by emptying it.

@@ -1,7 +1,9 @@
 // Checks a job's options and directives before Slurm hears of the job.
 #include <fmt/core.h>
+#include <sys/random.h>
 #include <sys/stat.h>
 
+#include <array>
 #include <chrono>
 
 #include "services/base/failure.h"
@@ -31,22 +33,44 @@ void check_staging(const JobRequest& request) {
   }
 }
 
+bool is_optimistic(const std::string& mode) {
+  const std::string word = lower_case(mode);
+  if (word == "optimistic" || word == "pessimistic") return word == "optimistic";
+  throw Failure("--bb-replication: needs pessimistic or optimistic, not " + shell_quote(mode), kExitUsage);
+}
+
+std::string make_secret() {
+  std::array<unsigned char, 32> bytes{};
+  if (getentropy(bytes.data(), bytes.size()) != 0) fail_with_errno("cannot make the job's secret");
+  std::string text;
+  for (const unsigned char byte : bytes) text += fmt::format("{:02x}", byte);
+  return text;
+}
+
 }  // namespace
 
 int submit_job(const Words& options) {
   JobRequest request;
   std::string script;
+  bool has_mode = false;
   for (const std::string& option : options) {
     const std::string name = option.substr(0, option.find('='));
     const std::string value = option.substr(std::min(name.size() + 1, option.size()));
     if (name == "bb-no-preload") {
       request.preload = false;
+    } else if (name == "bb-group") {
+      request.group = true;
     } else if (value.empty() || value == "@") {
       throw Failure("--" + name + " needs a value", kExitUsage);
     } else if (name == "bb-size") {
       request.size = value;
     } else if (name == "bb-medium") {
       request.pool = value;
+    } else if (name == "bb-replicas") {
+      request.replicas = value;
+    } else if (name == "bb-replication") {
+      request.optimistic = is_optimistic(value);
+      has_mode = true;
     } else if (name == "bb-stage-in") {
       request.stage_in.push_back(value);
     } else if (name == "bb-stage-out") {
@@ -64,7 +88,9 @@ int submit_job(const Words& options) {
     add_directives(*text, script, site, request);
     if (!request.datawarp && options.size() == 1) return 0;  // They were below the first command.
   }
-  const Space space = choose_space(site, request.pool, request.size);
+  const Space space = choose_space(site, request.pool, request.size, request.replicas);
+  if (has_mode && request.replicas.empty())
+    throw Failure("--bb-replication does nothing without replicas\nAdd --bb-replicas=N.", kExitUsage);
   check_staging(request);
   request.umask = umask(0);
   request.stamp = std::to_string(std::chrono::system_clock::now().time_since_epoch().count());
@@ -75,6 +101,8 @@ int submit_job(const Words& options) {
                   kExitUsage);
   print_variable(kSpaceVariable, encode_space(space));
   print_variable(kRequestVariable, encoded);
+  if (request.group || space.replicas > 0 || !request.stage_in.empty())
+    print_variable(kSecretVariable, make_secret());
   if (request.datawarp) print_variable("HEADPOND_DATAWARP", "1");
   return 0;
 }

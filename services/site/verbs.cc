@@ -1,6 +1,7 @@
 #include "services/site/verbs.h"
 
 #include "services/base/failure.h"
+#include "services/site/losses.h"
 
 namespace headpond::services {
 
@@ -25,6 +26,7 @@ int run_slurm_verb(const Words& words) {
 
   // These take a slot's directory.
   if (is("start", 1)) return start_job_buffer(Slot::read(words[1]));
+  if (is("examine", 1)) return examine_job_buffer(Slot::read(words[1]));
   if (is("finish", 1)) return drain_in_epilog(Slot::read(words[1]));
   if (is("settle", 1)) return settle(Slot::read(words[1]));
   if (is("retry", 1)) return retry_drain(Slot::read(words[1]), rest());

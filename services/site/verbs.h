@@ -34,6 +34,6 @@ int retry_drain(const Slot& slot, const Words& stage_out);
 
 // Runs `headpond slurm WORDS` once on each of the job's nodes, from inside the job. In waiter.cc.
 struct Outcome;
-Outcome run_on_every_node(const Slot& slot, const Words& words);
+Outcome run_on_every_node(const Slot& slot, const Words& words, uint64_t failed_count = 0);
 
 }  // namespace headpond::services

@@ -4,13 +4,18 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
+#include <condition_variable>
 #include <csignal>
 #include <map>
+#include <thread>
 
 #include "services/base/failure.h"
 #include "services/base/system.h"
 #include "services/base/text.h"
 #include "services/command/environment.h"
+#include "services/site/allocation.h"
+#include "services/site/kept.h"
+#include "services/site/losses.h"
 #include "services/site/process.h"
 #include "services/site/verbs.h"
 
@@ -18,6 +23,7 @@ namespace headpond::services {
 namespace {
 
 constexpr size_t kMaxAbsentRoutes = 1000;
+constexpr std::chrono::seconds kFailureCheckPeriod{10};
 
 struct Ending {
   int status = 0;
@@ -37,17 +43,37 @@ Ending forward_signals_to(pid_t script) {
   return ending;
 }
 
+// With --no-kill a job outlives a node. Slurm's word then counts as a declaration that it is lost.
+void declare_failed_nodes(const Slot& slot, Words& known) {
+  const Words failed = failed_nodes(slot);
+  if (failed.size() <= known.size()) return;
+  known = failed;
+  Control control(home_of(slot));
+  declare_lost_nodes(control, failed);
+}
+
+void watch_nodes(const std::stop_token& stop, const Slot& slot, Words& failed) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any never;
+  while (!never.wait_for(lock, stop, kFailureCheckPeriod, [&] { return stop.stop_requested(); }))
+    carry_on_after([&] { declare_failed_nodes(slot, failed); });
+}
+
 // A source may be absent on some nodes, as when only rank 0 writes. Absent on all, it is a mistake.
-bool drain_every_node(const Slot& slot) {
-  const Outcome drained = run_on_every_node(slot, {"drain", std::to_string(slot.job)});
+bool drain_every_node(const Slot& slot, uint64_t failed_count) {
+  // A buffer that was lost is recovered first, or its stand-in could be staged out and gone in mid-copy.
+  if (slot.replicas > 0) run_on_every_node(slot, {"ready"}, failed_count);
+  const Outcome drained = run_on_every_node(slot, {"drain", std::to_string(slot.job)}, failed_count);
   std::map<std::string, uint64_t> absences;
   Words keep = {"keep", std::to_string(slot.job)};
   for (const std::string& line : split(drained.output, "\n")) {
-    if (line.starts_with("absent ") && ++absences[line] == slot.node_count && keep.size() < kMaxAbsentRoutes)
+    if (line.starts_with("absent ") && ++absences[line] == slot.node_count - failed_count &&
+        keep.size() < kMaxAbsentRoutes)
       keep.push_back(line.substr(line.find(' ') + 1));
   }
   if (keep.size() == 2) return drained.status == 0;
-  run_on_every_node(slot, keep);
+  run_on_every_node(slot, keep, failed_count);
   return false;
 }
 
@@ -65,8 +91,8 @@ bool drain_every_node(const Slot& slot) {
 
 }  // namespace
 
-Outcome run_on_every_node(const Slot& slot, const Words& words) {
-  const std::string count = std::to_string(slot.node_count);
+Outcome run_on_every_node(const Slot& slot, const Words& words, uint64_t failed_count) {
+  const std::string count = std::to_string(slot.node_count - failed_count);
   Words command = {slot.slurm_bin + "/srun",
                    "--job-name=headpond",
                    "--nodes=" + count,
@@ -94,10 +120,16 @@ Outcome run_on_every_node(const Slot& slot, const Words& words) {
 }
 
 int wait_for_script(const Slot& slot, pid_t script) {
+  Words failed;
+  std::jthread watcher;
+  if (slot.replicas > 0 && slot.zookeeper.empty())
+    watcher = std::jthread(watch_nodes, slot, std::ref(failed));
   const auto [status, was_terminated] = forward_signals_to(script);
   // Slurm is ending the job, and will start no more steps. The epilog drains.
   if (was_terminated && WIFSIGNALED(status)) die_of(WTERMSIG(status));
-  const bool drained = drain_every_node(slot);
+  watcher = {};
+  if (slot.replicas > 0) declare_failed_nodes(slot, failed);
+  const bool drained = drain_every_node(slot, failed.size());
   if (WIFSIGNALED(status)) die_of(WTERMSIG(status));
   return WEXITSTATUS(status) == 0 && !drained ? kExitStaging : WEXITSTATUS(status);
 }

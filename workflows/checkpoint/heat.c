@@ -1,14 +1,16 @@
 // Heat diffusion on a square plate, by explicit finite differences. Each MPI rank owns a band of rows.
 // It is an ordinary MPI program that knows nothing of Headpond.
 //
-//   heat PLATE CHECKPOINT_DIR LAST_STEP INTERVAL [CHECKPOINT_TO_RESTART_FROM]
+//   heat [--per-rank] PLATE CHECKPOINT_DIR LAST_STEP INTERVAL [CHECKPOINT_TO_RESTART_FROM]
 //
 // A checkpoint is a header and then the whole plate, row by row, so any number of ranks can read it.
+// With --per-rank each has a file of its own, CHECKPOINT.RANK, as storage that is local to a node requires.
 
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <mpi.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -43,6 +45,7 @@ typedef struct {
 } Header;
 
 static int rank, ranks;
+static bool per_rank;
 
 static _Noreturn void fail(const char* subject, const char* reason) {
   fprintf(stderr, "heat: %s: %s\n", subject, reason);
@@ -130,10 +133,17 @@ static void transfer(Direction direction, int fd, const char* path, void* data, 
 static void transfer_band(Direction direction, int fd, const char* path, const Band* band) {
   const size_t row_bytes = band->size * sizeof(double);
   transfer(direction, fd, path, band->cells + band->size, band->rows * row_bytes,
-           (off_t)(sizeof(Header) + band->first_row * row_bytes));
+           (off_t)(sizeof(Header) + (per_rank ? 0 : band->first_row * row_bytes)));
 }
 
-// All ranks write one file, which gets its name only when every part of it is synced.
+static void add_rank(char path[PATH_MAX]) {
+  const int length = (int)strlen(path);
+  if (per_rank && snprintf(path + length, PATH_MAX - length, ".%d", rank) >= PATH_MAX - length) {
+    fail(path, strerror(ENAMETOOLONG));
+  }
+}
+
+// A checkpoint gets its name only when every part of it is synced.
 static void write_checkpoint(const Band* band, const char* directory, long step) {
   char path[PATH_MAX];
   char partial[PATH_MAX];
@@ -141,9 +151,12 @@ static void write_checkpoint(const Band* band, const char* directory, long step)
       snprintf(partial, sizeof partial, "%s.partial", path) >= PATH_MAX) {
     fail(directory, strerror(ENAMETOOLONG));
   }
+  add_rank(path);
+  add_rank(partial);
+  const bool owns_file = rank == 0 || per_rank;
   const int fd = open(partial, O_WRONLY | O_CREAT, 0666);
   if (fd < 0) fail(partial, strerror(errno));
-  if (rank == 0) {
+  if (owns_file) {
     Header header = {.size = band->size, .step = step};
     memcpy(header.magic, kMagic, sizeof kMagic);
     transfer(kWrite, fd, partial, &header, sizeof header, 0);
@@ -151,11 +164,17 @@ static void write_checkpoint(const Band* band, const char* directory, long step)
   transfer_band(kWrite, fd, partial, band);
   if (fsync(fd) != 0 || close(fd) != 0) fail(partial, strerror(errno));
   MPI_Barrier(MPI_COMM_WORLD);
-  if (rank == 0 && rename(partial, path) != 0) fail(path, strerror(errno));
+  if (!owns_file) return;
+  if (rename(partial, path) != 0) fail(path, strerror(errno));
+  const int parent = open(directory, O_RDONLY | O_DIRECTORY);  // The new name has to be synced too.
+  if (parent < 0 || fsync(parent) != 0 || close(parent) != 0) fail(directory, strerror(errno));
 }
 
 // Returns the step at which the checkpoint was written.
-static long read_checkpoint(Band* band, const char* path) {
+static long read_checkpoint(Band* band, const char* checkpoint) {
+  char path[PATH_MAX];
+  if (snprintf(path, sizeof path, "%s", checkpoint) >= PATH_MAX) fail(checkpoint, strerror(ENAMETOOLONG));
+  add_rank(path);
   const int fd = open(path, O_RDONLY);
   if (fd < 0) fail(path, strerror(errno));
   Header header;
@@ -183,7 +202,11 @@ int main(int argc, char** argv) {
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-  if (argc != 5 && argc != 6) fail("usage", "heat PLATE CHECKPOINT_DIR LAST_STEP INTERVAL [CHECKPOINT]");
+  per_rank = argc > 1 && strcmp(argv[1], "--per-rank") == 0;
+  argc -= per_rank;
+  argv += per_rank;
+  if (argc != 5 && argc != 6)
+    fail("usage", "heat [--per-rank] PLATE CHECKPOINT_DIR LAST_STEP INTERVAL [CHECKPOINT]");
   const char* directory = argv[2];
   const long last_step = parse_count(argv[3]);
   const long interval = parse_count(argv[4]);
