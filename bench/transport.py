@@ -24,7 +24,12 @@ class Bare(NamedTuple):
 def transports(build: Path) -> list[str]:
     """Those that were built, as --transport names them."""
     kinds = {"margo": ["margo:na+sm", "margo:ofi+tcp"], "grpc": ["grpc"]}
-    found = [name for kind, names in kinds.items() if (build / f"lib/headpond/{kind}.so").exists() for name in names]
+    found = [
+        name
+        for kind, names in kinds.items()
+        if (build / f"lib/headpond/{kind}.so").exists()
+        for name in names
+    ]
     if not found:
         raise CannotRunError("Headpond was built with neither Margo nor gRPC")
     return found

@@ -97,7 +97,9 @@ def test_jobs_with_one_host_file_share_ports_and_no_secret(headpond, group, own_
     def start(job, node):
         group.names.add(job + node)
         options = ["--group", hosts, "--secret-file", secrets[job], "--node", node, "--listen", ":7400-7403"]
-        support.execute(*own_network, headpond.path, "start", job + node, "--size", "64M", "--no-fuse", *options)
+        support.execute(
+            *own_network, headpond.path, "start", job + node, "--size", "64M", "--no-fuse", *options
+        )
         return Node(headpond, job + node)
 
     theirs, ours = start("theirs", "a"), start("ours", "b")
@@ -124,7 +126,10 @@ def test_bytes_that_are_no_request_harm_nothing(group):
     first, second = group(2, "--no-fuse")
     pid, port = second.status()["pid"], int(second.address().rpartition(":")[2])
     for sent in [b"", b"GET / HTTP/1.0\r\n\r\n", bytes(100), b"\xff" * (3 << 20)]:
-        with socket.create_connection(("127.0.0.1", port), timeout=1) as stranger, contextlib.suppress(OSError):
+        with (
+            socket.create_connection(("127.0.0.1", port), timeout=1) as stranger,
+            contextlib.suppress(OSError),
+        ):
             stranger.sendall(sent)
     assert copies(first, second, "afterwards")
     assert second.status()["pid"] == pid
@@ -151,7 +156,13 @@ def test_run_under_mpiexec_forms_a_group_where_it_can(headpond, tmp_path, shares
         (tmp_path / "cache").write_text("not a directory")
     rank = 'n=$((PMI_RANK / 2)); HEADPOND_RUNTIME_DIR=$HEADPOND_RUNTIME_DIR/$n HEADPOND_NODE=n$n exec "$@"'
     launch = ["mpiexec.mpich", "-launcher", "fork", "-localhost", "127.0.0.1", "-n", 3]
-    launch += ["-hosts", "127.0.0.1:2,127.0.0.2:1", "sh", "-c", f'{rank} --mount "$PWD/m$n" -- {sys.executable} see "$1"']
+    launch += [
+        "-hosts",
+        "127.0.0.1:2,127.0.0.2:1",
+        "sh",
+        "-c",
+        f'{rank} --mount "$PWD/m$n" -- {sys.executable} see "$1"',
+    ]
     (tmp_path / "see").write_text(SEES_ITS_GROUP)
     job = support.execute(*launch, "-", headpond.path, "run", "--size", "64M", "--no-fuse", cwd=tmp_path)
     assert job.stderr == ""
@@ -166,7 +177,19 @@ def test_run_under_srun_forms_a_group(cluster, transport):
         until headpond status | grep '3 nodes'; do sleep 0.05; done
         touch seen-$SLURMD_NODENAME; until [ $(ls seen-* | wc -l) = 3 ]; do sleep 0.05; done
     """
-    run = ["headpond", "run", "--size", "64M", "--no-fuse", "--transport", transport, "--", "sh", "-c", script]
+    run = [
+        "headpond",
+        "run",
+        "--size",
+        "64M",
+        "--no-fuse",
+        "--transport",
+        transport,
+        "--",
+        "sh",
+        "-c",
+        script,
+    ]
     job = cluster.run("env", f"HOME={cluster.work}", "srun", "--nodes=3", *run, user="alice", timeout=60)
     assert job.stdout.count("3 nodes") == 3
     assert not list(cluster.work.glob(".cache/headpond/*"))
@@ -193,7 +216,17 @@ def test_group_that_cannot_work_is_refused(headpond, tmp_path, options, message)
     (tmp_path / "hosts").write_text("listed\n")
     (tmp_path / "hosts").chmod(0o644)
     write_secret(tmp_path / "short").write_text("short")
-    start = headpond("start", "pond", "--size", "64M", "--no-fuse", *options.split(), cwd=tmp_path, status=None)
+    start = headpond(
+        "start", "pond", "--size", "64M", "--no-fuse", *options.split(), cwd=tmp_path, status=None
+    )
     assert start.returncode != 0
     assert message in start.stderr
     assert not list(tmp_path.glob("headpond-group-*"))
+
+
+@pytest.mark.soak
+def test_sixty_four_daemons_form_one_group(group):
+    nodes = group(64, "--no-fuse", size="16M")
+    assert copies(nodes[63], nodes[0], "across")
+    group.stop()
+    assert not list(group.directory.iterdir())

@@ -221,7 +221,8 @@ def test_stage_in_at_the_start_reads_a_common_source_once_and_the_others_on_each
     common = make_data(tmp_path / "common", [8 * MIB])
     own = [make_data(tmp_path / f"own-{i}", [100 + i]) for i in range(3)]
     nodes = group(3, "--no-fuse", each=lambda i: ["--stage-in", f"{own[i]}:own", "--stage-in", common])
-    assert sorted(read > 8 * MIB for read in bytes_read(nodes)) == [False, False, True]
+    reads = bytes_read(nodes)  # libfabric reads megabytes of /proc as it starts.
+    assert sorted(read - min(reads) > 7 * MIB for read in reads) == [False, False, True]
     for node, its_own in zip(nodes, own, strict=True):
         assert tree_on(node, "common", tmp_path) == describe_tree(common)
         assert tree_on(node, "own", tmp_path) == describe_tree(its_own)

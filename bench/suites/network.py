@@ -11,7 +11,9 @@ BULK = {"pull": "pull, GB/s", "pull-2": "two pulls at once, GB/s", "push": "push
 def run(settings: Settings) -> Outcome:
     settings.among("prefault", "headpond")
     names = transports(settings.build)
-    samples = collect(settings, Trial(lambda name: bare(settings.build, name, settings.shrunk(256)).rows, names))
+    samples = collect(
+        settings, Trial(lambda name: bare(settings.build, name, settings.shrunk(256)).rows, names)
+    )
     lines = [["transport", *CALLS.values(), *BULK.values()]]
     for name in names:
         calls = [with_spread(samples[Case(row, name)], 1e3) for row in CALLS]

@@ -228,6 +228,8 @@ void take_request(hg_handle_t handle) {
 DEFINE_MARGO_RPC_HANDLER(take_request)
 
 void MargoLink::open(const std::string& place) {
+  // Halves the memory that libfabric sets aside, which is the application's loss.
+  if (is_tcp_) setenv("FI_OFI_RXM_MSG_RX_SIZE", "128", 0);
   hg_init_info mercury = HG_INIT_INFO_INITIALIZER;
   mercury.na_init_info.max_unexpected_size = mercury.na_init_info.max_expected_size = kMessageBytes;
   if (place.find('[') != std::string::npos) mercury.na_init_info.addr_format = NA_ADDR_IPV6;
