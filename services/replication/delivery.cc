@@ -7,7 +7,9 @@
 namespace headpond::services {
 namespace {
 
-constexpr uint64_t kMaxEnclosedBytes = 256 << 10;  // In one message, with their entries in its table.
+// In one message, with their entries in its table. Those bytes are signed and copied, which bulk is not.
+constexpr uint64_t kMaxSmallBatchBytes = 80 << 10;
+constexpr uint64_t kMaxEnclosedBytes = 256 << 10;
 constexpr uint64_t kEntryBytes = 12;
 constexpr uint64_t kMinBulkBytes = 32 << 10;
 // A member copies what a batch overwrites when it commits.
@@ -28,7 +30,7 @@ class Courier {
   Receipt run() {
     const uint64_t hops = delivery_.route.size();
     chain::Part last = new_part();
-    if (total_bytes_ + rest_.size() * kEntryBytes <= std::min(kMaxEnclosedBytes, delivery_.part_bytes)) {
+    if (total_bytes_ + rest_.size() * kEntryBytes <= kMaxSmallBatchBytes) {
       last.mutable_data()->reserve(total_bytes_);
       for (const fs::Piece& piece : rest_) enclose(piece, last);
     } else {

@@ -57,7 +57,7 @@ chain::Answer ask(Group& group, const std::string& node, Method method, std::str
     return answer;
   } catch (const CallFailure& failure) {
     if (failure.kind() == CallFailure::Kind::kNoMethod)
-      return answer_of(chain::REFUSED, "it holds no replicas; give every node the same --replicas", node);
+      return answer_of(chain::REFUSED, "its daemon is starting or ending, or was not given --replicas", node);
     return answer_of(failure.is_silence() ? chain::SILENT : chain::REFUSED, failure.what(), node);
   } catch (const Failure& failure) {
     return answer_of(chain::SILENT, failure.what(), node);
