@@ -88,6 +88,16 @@ def test_restarted_daemon_and_spare_are_found_again(headpond, group, transport):
     assert not list(group.directory.iterdir())
 
 
+def test_daemon_that_cannot_rejoin_still_stages_out(group, tmp_path):
+    [node] = group(1, "--no-fuse")
+    node.shell("echo saved > result")
+    shutil.rmtree(group.directory)
+    group.directory.write_text("not a directory")
+    node.kill_daemon()
+    node.stage("out", "result", tmp_path / "result")
+    assert (tmp_path / "result").read_text() == "saved\n"
+
+
 @pytest.mark.usefixtures("needs_ports")
 def test_jobs_with_one_host_file_share_ports_and_no_secret(headpond, group, own_network, tmp_path):
     hosts = tmp_path / "hosts"
