@@ -223,6 +223,17 @@ TEST_F(Chains, ANewPrimaryGoesOnWithTheOldChain) {
   EXPECT_NE(::access(replica.pool.c_str(), F_OK), 0);
 }
 
+TEST_F(Chains, AMemberThatIsStartingAgainStillHearsOfTheEnd) {
+  start(2, 1);
+  node('b').chain.reset();
+  std::jthread ending([&] { node('a').chain->finish(); });
+  ASSERT_TRUE(node('a').becomes("finished"));
+  std::this_thread::sleep_for(50ms);
+  node('b').restart();
+  ending.join();
+  EXPECT_EQ(node('b').replica_of(node('a')).volume, 0U);
+}
+
 TEST_F(Chains, ASlowMemberSlowsWriters) {
   start(2, 1);
   Node& primary = node('a');

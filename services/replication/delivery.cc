@@ -1,8 +1,11 @@
 #include "services/replication/delivery.h"
 
+#include <algorithm>
 #include <atomic>
+#include <cstring>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 namespace headpond::services {
 namespace {
@@ -137,6 +140,22 @@ class Courier {
 };
 
 }  // namespace
+
+uint64_t next_part_bytes(uint64_t part_bytes, const chain::Answer& last) {
+  if (last.verdict() == chain::SILENT) return std::max(part_bytes / 4, kMinPartBytes);
+  return std::min(part_bytes * 2, kMaxPartBytes);
+}
+
+RoughPieces::RoughPieces(std::span<const fs::Piece> cut, const char* pool) : pieces(cut.begin(), cut.end()) {
+  const auto is_copy = [&](const fs::Piece& piece) { return piece.bytes.data() != pool + piece.offset; };
+  const std::span short_ones(pieces.begin(), std::ranges::find_if_not(pieces, is_copy));
+  copies.resize(bytes_of(short_ones));
+  char* to = copies.data();
+  for (fs::Piece& piece : short_ones) {
+    std::memcpy(to, piece.bytes.data(), piece.bytes.size());
+    piece.bytes = {std::exchange(to, to + piece.bytes.size()), piece.bytes.size()};
+  }
+}
 
 uint64_t bytes_of(std::span<const fs::Piece> pieces) {
   uint64_t bytes = 0;

@@ -32,6 +32,17 @@ struct Receipt {
 // while it receives the next, and then in a message that commits. After a failure nothing commits it.
 Receipt deliver(Group& group, const Delivery& delivery);
 
+// A part has a fixed time, so on a slow link parts must be short.
+uint64_t next_part_bytes(uint64_t part_bytes, const chain::Answer& last);
+
+// Pieces that outlast their cut. The long ones are still the pool's own bytes.
+struct RoughPieces {
+  RoughPieces(std::span<const fs::Piece> cut, const char* pool);
+
+  std::vector<fs::Piece> pieces;
+  std::vector<char> copies;
+};
+
 uint64_t bytes_of(std::span<const fs::Piece> pieces);
 
 }  // namespace headpond::services

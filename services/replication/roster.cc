@@ -65,6 +65,11 @@ void Roster::change(const std::function<void(State&)>& edit) {
   state_ = std::move(state);
 }
 
+bool Roster::is_counted(const std::string& node) const {
+  const auto seat = std::ranges::find(state_.seats, node, node_of);
+  return seat != state_.seats.end() && seat->counted;
+}
+
 bool Roster::may_acknowledge() const {
   return !state_.fenced &&
          std::ranges::count(state_.seats, true, &Seat::counted) >= (state_.reduced ? 1 : plan_.replicas);

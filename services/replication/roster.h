@@ -31,6 +31,7 @@ class Roster {
   bool is_reduced() const { return state_.reduced; }
   uint64_t version() const { return version_; }  // Of what members are told: the seats' members and the note.
 
+  bool is_counted(const std::string& node) const;
   bool may_acknowledge() const;
 
   // Returns whether a member was unseated.

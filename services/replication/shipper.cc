@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <cstring>
-
 #include "services/daemon/log.h"
 
 namespace headpond::services {
@@ -13,33 +11,11 @@ using namespace std::chrono_literals;
 
 constexpr auto kGreetingPeriod = 2s;
 constexpr auto kNewcomerPatience = 3s;
+constexpr auto kDropPatience = 3s;
 constexpr auto kUnreadyTick = 20ms;
 // For calls in progress to end. All writers wait meanwhile, which is in vain if one of them has been stopped.
 constexpr auto kCutPatience = 250ms;
 constexpr auto kAwaitedCutPatience = 2s;
-
-// Pieces that outlast their cut. The long ones are still the pool's own bytes.
-struct RoughPieces {
-  RoughPieces(std::span<const fs::Piece> cut, const char* pool) : pieces(cut.begin(), cut.end()) {
-    const auto is_copy = [&](const fs::Piece& piece) { return piece.bytes.data() != pool + piece.offset; };
-    const std::span short_ones(pieces.begin(), std::ranges::find_if_not(pieces, is_copy));
-    copies.resize(bytes_of(short_ones));
-    char* to = copies.data();
-    for (fs::Piece& piece : short_ones) {
-      std::memcpy(to, piece.bytes.data(), piece.bytes.size());
-      piece.bytes = {std::exchange(to, to + piece.bytes.size()), piece.bytes.size()};
-    }
-  }
-
-  std::vector<fs::Piece> pieces;
-  std::vector<char> copies;
-};
-
-// A part has a fixed time, so on a slow link parts must be short.
-uint64_t adapt(uint64_t part_bytes, const chain::Answer& answer) {
-  if (answer.verdict() == chain::SILENT) return std::max(part_bytes / 4, kMinPartBytes);
-  return std::min(part_bytes * 2, kMaxPartBytes);
-}
 
 const char* state_of(const Roster::Seat& seat, const Link& link) {
   if (link.trouble == chain::SILENT) return "silent";
@@ -255,7 +231,7 @@ void Shipper::conclude_errand(const Roster::Seat& seat, Link& link) {
   wake();  // For its next step.
   link.sent_bytes += receipt.sent_bytes;
   sent_bytes_ += receipt.sent_bytes;
-  if (link.filling) link.part_bytes = adapt(link.part_bytes, receipt.answer);
+  if (link.filling) link.part_bytes = next_part_bytes(link.part_bytes, receipt.answer);
   if (receipt.answer.verdict() != chain::DONE) {
     receipt.answer.set_node(seat.member.node);
     return note_failure(receipt.answer);
@@ -297,9 +273,7 @@ void Shipper::note_failure(const chain::Answer& answer) {
     write_log(fmt::format("the replica on {} fails: {}", node, answer.error()));
   link.error = answer.error();
   // Waiting would not help.
-  const bool is_needed = !roster_.is_reduced() || std::ranges::any_of(roster_.seats(), [&](const auto& seat) {
-    return seat.counted && seat.member.node == node;
-  });
+  const bool is_needed = !roster_.is_reduced() || roster_.is_counted(node);
   if (answer.verdict() == chain::FULL && is_needed) cutter_->fail_waiting();
 }
 
@@ -371,7 +345,7 @@ void Shipper::ship(Lock& lock) {
 
   const Clock::time_point now = Clock::now();
   const bool is_done = receipt.answer.verdict() == chain::DONE;
-  part_bytes_ = adapt(part_bytes_, receipt.answer);
+  part_bytes_ = next_part_bytes(part_bytes_, receipt.answer);
   sent_bytes_ += receipt.sent_bytes;
   for (const std::string& node : delivery.route) {
     Link& link = links_.at(node);
@@ -496,11 +470,18 @@ void Shipper::finish() {
   order.set_volume(plan_.volume);
   order.set_epoch(plan_.epoch);
   const std::string body = order.SerializeAsString();
+  // A member that misses this goes on to wait for a primary that has ended. Its daemon may be starting again.
+  const auto drop_at = [&, end = deadline_in(kDropPatience)](const std::string& node) {
+    for (;; std::this_thread::sleep_for(Pace::kTick)) {
+      const chain::Verdict verdict = ask(group_, node, kDropMethod, body, {.deadline = end}).verdict();
+      if (verdict == chain::DONE || verdict == chain::FENCED || Clock::now() >= end) return;
+      const Lock lock(mutex_);
+      if (!roster_.is_counted(node)) return;
+    }
+  };
   std::vector<std::jthread> calls;
   calls.reserve(nodes.size());
-  for (const std::string& node : nodes)
-    calls.emplace_back(
-        [&] { ask(group_, node, kDropMethod, body, {.deadline = deadline_in(kChainPatience)}); });
+  for (const std::string& node : nodes) calls.emplace_back(drop_at, node);
 }
 
 }  // namespace headpond::services
