@@ -44,6 +44,7 @@ Cutter::Cutter(Volume& volume) : volume_(volume), journal_(volume.header().journ
   lock(session_, journal_.lock);
   // One that died may have left these. It may also have taken marks, so the next cut must look back.
   bound_backlog(0, 0);
+  journal_.retired.set(0);
   journal_.paused.set(0);
   for (uint32_t chunk = 0; journal_.has_frozen.get() != 0 && chunk < volume.size_bytes() / kChunkBytes;
        ++chunk) {
@@ -56,6 +57,7 @@ Cutter::Cutter(Volume& volume) : volume_(volume), journal_(volume.header().journ
 Cutter::~Cutter() {
   if (error() != 0) return;
   release_pieces();
+  journal_.retired.set(1);
   unlock_to(session_, 0);
 }
 

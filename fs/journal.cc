@@ -122,6 +122,7 @@ Status wait_for_replicas(const Volume& volume) {
     const uint32_t verdicts = journal.verdicts.get();
     if (journal.fenced.get() != 0) return EIO;
     if (journal.acknowledged_cut.get() >= cut) return 0;
+    if (journal.retired.get() != 0) return EIO;
     if (has_living_owner(volume, journal.lock)) accompanied = os::now();
     if (journal.failures.get() != failures || volume.stopped() || os::now() - accompanied > kMaxTimeAlone)
       return EIO;

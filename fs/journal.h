@@ -13,8 +13,8 @@ void mark_freed(const Volume& volume, Offset offset, uint64_t bytes);  // What i
 void wait_for_thaw(const Volume& volume, Offset offset, uint64_t bytes);
 
 // Returns when the replicas have every change that had been made. Requires that no lock is held. EIO if the
-// volume is fenced or stopped, if the Cutter gives up, or after a minute without one. 0 at once with no
-// journal.
+// volume is fenced or stopped, if the Cutter gives up or has ended, or after a minute without one. 0 at once
+// with no journal.
 Status wait_for_replicas(const Volume& volume);
 
 // A cut falls before or after each of these, never inside. Waits while one is made, or the backlog is full.

@@ -42,6 +42,8 @@ Status reserve(Session& session, Inode& inode, uint64_t first, uint64_t end) {
       continue;
     }
     if (span.extent.kind() == Extent::kUnwritten && (span.start < first || span.end > end)) return ENOTSUP;
+    // The journal could not keep the borrower from bytes that a batch is sending.
+    if (span.extent.has_bytes() && session.volume().replicated()) return ENOTSUP;
     at = span.end;
   }
   return 0;

@@ -248,6 +248,7 @@ TEST_F(Replicas, AFullBacklogHoldsWritersUntilACutOrTheCuttersEnd) {
     cuts ? void(update(*replica_)) : cutter_.reset();
     writer.get();
   }
+  EXPECT_EQ(test_.volume().sync(), EIO);
 }
 
 TEST_F(Replicas, BadPiecesAndForeignOrNewerFilesAreRefused) {

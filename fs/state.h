@@ -242,6 +242,7 @@ struct alignas(kLineBytes) JournalState {
   Shared<uint32_t> has_frozen;
   Shared<uint32_t> has_marks;
   Shared<uint32_t> fenced;
+  Shared<uint32_t> retired;                  // The last Cutter ended, and was not killed.
   Shared<uint64_t> wake_blocks, max_blocks;  // Of the backlog. 0 for no bound.
   uint64_t lineage;
   Position base;
