@@ -232,7 +232,10 @@ def test_stage_in_at_the_start_takes_each_nodes_own_files_from_one_path(group, t
     if support.execute("unshare", "--mount", "true", status=None).returncode != 0:
         pytest.skip("a mount namespace cannot be made here")
     (tmp_path / "input/local").mkdir(parents=True)
-    script = 'mount -t tmpfs tmpfs "$1" && echo "$2" >"$1/who" && touch -d @1 "$1/who" "$1" && shift 2 && exec "$@"'
+    script = """
+        set -e; mount -t tmpfs tmpfs "$1"; echo "$2" >"$1/who"; touch -d @1 "$1/who" "$1"
+        shift 2; exec "$@"
+    """
     nodes = group(
         2,
         *["--no-fuse", "--stage-in", tmp_path / "input", "--stage-in", tmp_path / "input/local"],
