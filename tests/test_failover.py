@@ -1,11 +1,13 @@
 """A lost node's files are served from a replica, recovered, and staged out."""
 
 import contextlib
+import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import support
-from buffers import listed, running
+from buffers import listed, running, started
 from chains import chain, members, settle, silenced, tree, wait_for
 from groups import Node
 from losses import declare, destroy, failover, zookeeper_server
@@ -111,7 +113,11 @@ def test_recovery_restores_the_files_and_their_stage_out(job, group, headpond, t
     assert sorted(buffer["name"] for buffer in listed(headpond)) == sorted(["n0", "n2", spare])
     if spare == "n1":
         wait_for(n0, lambda now: now["state"] == "whole" and len(now["members"]) == 2)
-    headpond("stop", spare)
+        headpond("stop", spare)
+    else:
+        destroy(headpond, spare)
+        [stand_in] = declare(n0, spare)
+        headpond("stop", stand_in["buffer"])
     assert delivered(tmp_path) == {"n1": "newer\n"}
 
 
@@ -125,6 +131,18 @@ def test_old_primary_is_fenced_and_stages_nothing_out(job, headpond, tmp_path):
     assert "is fenced" in n1.stage("out", "out", tmp_path / "results", status=74).stderr
     assert "is fenced" in headpond("stop", "n1", status=74).stderr
     assert (n1.status()["state"], chain(n1)["state"]) == ("kept", "fenced")
+    assert delivered(tmp_path) == {"n1": "current\n"}
+
+
+def test_old_primary_that_never_hears_of_its_loss_replaces_nothing(job, headpond, tmp_path):
+    n0, n1 = job(2, "--no-fuse", replicas=1)
+    with silenced(n1):
+        [stand_in] = declare(n0, "n1")
+        Node(headpond, stand_in["buffer"]).shell("echo current > out/deep/n1")
+        headpond("stop", stand_in["buffer"])
+        destroy(headpond, "n0")
+    n1.shell("echo stale > out/deep/n1")
+    headpond("stop", "n1", status=74)
     assert delivered(tmp_path) == {"n1": "current\n"}
 
 
@@ -145,6 +163,72 @@ def test_last_replica_of_a_silent_node_is_not_dropped(job, headpond, tmp_path):
     declare(n0, "n1")
     headpond("stop", "n0")
     assert delivered(tmp_path) == {"n0": "n0\n", "n1": "n1\n"}
+
+
+def test_stale_replica_does_not_replace_newer_output(job, headpond, tmp_path):
+    n0, n1 = job(2, "--no-fuse", "--sync-timeout", 1, replicas=1)
+    n0.kill()
+    n1.shell("echo newer > out/deep/n1")
+    n1.stage("out", "out", tmp_path / "results")
+    destroy(headpond, "n1")
+    declare(n0, "n1")
+    assert "different data" in headpond("stop", "n0", status=74).stderr
+    headpond("stop", "n0.n1", "--discard")
+    assert delivered(tmp_path)["n1"] == "newer\n"
+
+
+def test_holder_that_cannot_take_over_is_passed_over(job, group, headpond):
+    n0, n1, _ = job(3, "--no-fuse")
+    first, second = members(n0)
+    group.names.add(f"{first}.n0")
+    headpond("start", f"{first}.n0", "--size", "16M", "--no-fuse")
+    destroy(headpond, "n0")
+    assert [stand_in["host"] for stand_in in declare(n1, "n0")] == [second]
+
+
+def test_replica_whose_stand_in_cannot_start_is_kept(job, headpond, runtime_dir):
+    _, n1 = job(2, "--no-fuse", replicas=1)
+    before = tree(n1)
+    destroy(headpond, "n1")
+    (runtime_dir / "n0.n1").mkdir(mode=0o700)
+    (runtime_dir / "n0.n1/pool").touch()
+    headpond("lost", "--buffer", "n0", "n1", status=1)
+    pool = re.search(r"--pool (\S+)", headpond("stop", "n0", status=74).stderr)[1]
+    with started(headpond, "--pool", pool, "--no-fuse") as rescue:
+        assert tree(rescue) == before
+
+
+def test_recovery_takes_what_the_stand_in_was_given_meanwhile(job, group, headpond):
+    n0, n1, n2 = job(3, "--no-fuse", replicas=1)
+    destroy(headpond, "n1")
+    [stand_in] = declare(n0, "n1")
+    spare = group.start("spare", *group.common)
+    settle(spare)
+    [holder] = (node for node in (n0, n2) if node.name in members(spare))
+    with ThreadPoolExecutor() as pool:
+        with silenced(holder):
+            recovery = pool.submit(headpond, "recover", "--buffer", "spare", "n1")
+            assert support.wait_until(lambda: spare.status()["operations"]["creates"] > 0, 30)
+            Node(headpond, stand_in["buffer"]).shell("echo late > late")
+        recovery.result()
+    assert spare.shell("cat late").stdout == "late\n"
+
+
+def test_zookeeper_finds_the_loss_of_a_node_that_only_holds_replicas(zookeeper, group, headpond):
+    options = ["--no-fuse", "--replicas", 1, "--zookeeper", zookeeper, "--zookeeper-timeout", 2]
+    group.count = 3
+    n0, _ = group.start("n0", *options), group.start("n2", *options)
+    script = 'echo "${HEADPOND_STATE%/*}"; read -r end'
+    with running(headpond.path, "run", "--size", "64M", *group.options("n1"), *options, "--", "sh", "-c", script) as run:
+        n0.shell("echo one > file; sync .")
+        assert list(members(n0)) == ["n1"]
+        waiting = Node(headpond, run.first_line.rpartition("/")[2])
+        run.stdin.write("\n")
+        run.stdin.flush()
+        wait_for(waiting, lambda now: now["state"] == "finished")
+        destroy(headpond, waiting.name)
+    n0.shell("echo two > file; sync .")
+    assert (failover(n0)["lost"], list(members(n0))) == (["n1"], ["n2"])
 
 
 def test_mistakes_are_refused(job, headpond):

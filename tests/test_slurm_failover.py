@@ -22,7 +22,8 @@ def test_job_restarts_from_a_replica_with_identical_results(cluster):
     if not shutil.which("mpicc.openmpi"):
         pytest.skip("mpicc.openmpi is not installed")
     shutil.copytree(support.ROOT / "workflows", cluster.work / "workflows")
-    output = cluster.run("workflows/failover/run", "example", user="alice", timeout=240).stdout
+    sharing_cores = ["env", "OMPI_MCA_mpi_yield_when_idle=1"]
+    output = cluster.run(*sharing_cores, "workflows/failover/run", "example", user="alice").stdout
     assert output.count("by 3 ranks") == 8
     assert "the buffer on n2 was lost, and has been recovered from a replica" in output
     results, reference = cluster.work / "example/results", cluster.work / "example/reference"
@@ -43,6 +44,13 @@ def test_replicas_are_scheduled_cross_switches_and_may_be_warm(cluster):
     assert chain == [("n3", False), ("n2", True)]
     assert ":310" in status["group"]["address"]
     assert "PROOF" not in (cluster.work / "variables").read_text()
+
+
+def test_stage_in_on_several_nodes_reads_its_source_once(cluster):
+    (cluster.work / "input").write_bytes(bytes(range(256)) * (32 << 10))
+    probe = 'pid=$(headpond status | sed -n "s/^pid  *//p"); cmp input $HEADPOND_DIR/input && head -1 /proc/$pid/io'
+    output = cluster.submit(f"srun sh -c '{probe}'", "--nodes=3", "--bb-stage-in=input").succeed()
+    assert sorted(int(line.split()[1]) > 8 << 20 for line in output.splitlines()) == [False, False, True]
 
 
 def test_only_a_job_that_needs_a_group_has_one(cluster):
@@ -76,6 +84,18 @@ def test_epilog_stages_a_lost_node_out_and_keeps_it_if_that_fails(cluster):
     (cluster.work / "results/n2").rmdir()
     cluster.run("headpond", "kept", "retry", f"job-{job.id}", node=host)
     assert files_in(cluster.work / "results") == ALL_THREE
+
+
+def test_node_whose_own_transfer_fails_still_stages_a_lost_one_out(cluster):
+    change_site(cluster, 'drain-deadline = "12s"')
+    (cluster.work / "locked").mkdir(mode=0o755)
+    script = WRITE + "headpond stage out --async out locked/out\n" + lose_n2(cluster) + "sleep 100"
+    job = cluster.submit(script, "--nodelist=n1,n2", "--bb-size=32M", "--bb-replicas=1", STAGE_OUT)
+    job.wait_for_output("has lost its buffer")
+    cluster.run("scancel", job.id)
+    job.wait()
+    cluster.run("headpond", "kept", "purge", f"job-{job.id}", node="n1")
+    assert files_in(cluster.work / "results").keys() == {"n1", "n2"}
 
 
 def test_node_that_slurm_finds_down_is_staged_out_from_its_replica(cluster):

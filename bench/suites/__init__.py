@@ -22,6 +22,7 @@ from suites import (
     replication,
     scale,
     spread,
+    takeover,
     tar,
 )
 
@@ -49,4 +50,5 @@ SUITES = {
     "network": Suite("The bare transports", network.run),
     "replication": Suite("Replication", replication.run),
     "spread": Suite("Staging between nodes", spread.run),
+    "takeover": Suite("Taking over from a lost node", takeover.run),
 }

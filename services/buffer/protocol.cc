@@ -49,7 +49,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TransferOptions, verify, dry_run
                                                 include, exclude, reach, from_node, to_node)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Order, stage_in, stage_out, options)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Request, verb, stage_in, stage_out, prefault, lasting,
-                                                discard, options, background, transfers, progress, failover)
+                                                discard, options, background, transfers, progress, failover,
+                                                record_only)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TransferTotals, files, skipped, directories, bytes, failed, done_bytes,
                                    total_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TransferStatus, id, state, direction, route, routes, totals, seconds,

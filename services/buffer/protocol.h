@@ -37,6 +37,7 @@ struct Request {
   std::vector<uint64_t> transfers;  // With kTransfers, kWait and kCancel.
   bool progress = false;
   FailoverRequest failover;
+  bool record_only = false;  // With kStatus.
 };
 
 struct BufferStatus {

@@ -57,7 +57,7 @@ Home find_buffer(const std::string& name) {
 
 Record record_of_running(Control& control) {
   revive(control);
-  const std::optional<BufferStatus> status = control.status();
+  const std::optional<BufferStatus> status = control.status(true);
   if (!status) no_such_buffer(control.home());
   return status->record;
 }

@@ -100,10 +100,10 @@ Reply Control::stop(bool discard) {
                 kExitStaging);
 }
 
-std::optional<BufferStatus> Control::status() {
+std::optional<BufferStatus> Control::status(bool record_only) {
   // A connection can be lost to a daemon that is dying, and the next one then reaches its successor.
   for (int attempt = 0; attempt < 2; ++attempt) {
-    const std::optional<Reply> reply = ask({.verb = Verb::kStatus});
+    const std::optional<Reply> reply = ask({.verb = Verb::kStatus, .record_only = record_only});
     if (reply && reply->exit_status != 0) throw Failure(reply->message);
     if (reply) return reply->status;
   }

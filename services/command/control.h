@@ -25,7 +25,7 @@ class Control {
   Reply stop(bool discard);
 
   // Nothing if the buffer is gone.
-  std::optional<BufferStatus> status();
+  std::optional<BufferStatus> status(bool record_only = false);
 
  private:
   void spawn_keeper(bool resume);

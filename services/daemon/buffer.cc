@@ -73,30 +73,58 @@ Buffer::Buffer(Home home, Record record, fs::Pool& pool, bool is_new, std::strin
       pool_(pool),
       holder_(pool.volume()),
       record_(std::move(record)) {
-  join_group();
-  if (record_.replication.replicas > 0 && group_)
-    replication_.emplace(pool_.volume(), record_.replication, home_.path(), *group_);
+  const bool is_stand_in = !record_.failover.host.empty();
+  if (!is_stand_in) join_group(is_new);
   mount(notes);
   housekeeper_.emplace(pool_);
+  if (!is_stand_in) {
+    start_services(is_new, notes);
+    return;
+  }
+  // A transport takes longer to start than all the rest, and the lost node's files can be used without it.
+  std::thread([this, is_new] {
+    try {
+      std::string unheard;
+      join_group(is_new);
+      start_services(is_new, unheard);
+    } catch (const std::exception& error) {
+      write_log(error.what());
+      _exit(kExitFailure);
+    }
+  }).detach();
+}
+
+void Buffer::start_services(bool is_new, std::string& notes) {
   const Stager::MakeSpread among_nodes = [this](Spread::Means means) {
+    means.run = [this, run = means.run](Order order, Spread::Work work, const Spread::Watcher& watcher) {
+      if (replication_ && replication_->is_fenced())
+        throw Failure("it has been declared lost, so its files are out of date");
+      run(std::move(order), std::move(work), watcher);
+    };
     return make_spread(*group_, std::move(means), [this] { housekeeper_->expect_allocation(); });
   };
   stager_.emplace(pool_.volume(), holder_.get(), home_, record_, is_new, group_ ? among_nodes : nullptr);
-  if (!replication_) return;
-  failover_.emplace(
-      BufferParts{home_, pool_.volume(), *group_, *replication_, *stager_, [this] { return this->record(); },
-                  std::bind_front(&Buffer::update_record, this), [this] { return changes(); }},
-      notes);
+  if (replication_) {
+    failover_.emplace(
+        BufferParts{home_, pool_.volume(), *group_, *replication_, *stager_,
+                    [this] { return this->record(); }, std::bind_front(&Buffer::update_record, this),
+                    [this] { return changes(); }},
+        notes);
+  }
+  started_.count_down();
 }
 
-void Buffer::join_group() {
+void Buffer::join_group(bool is_new) {
   if (!record_.group.is_wanted()) return;
   try {
     group_.emplace(record_.group, home_.path());
   } catch (const std::exception& error) {
-    if (!record_.group.optional) throw;
+    // A daemon that starts again has data to save. But without its chain it could acknowledge no sync.
+    if (!record_.group.optional && (is_new || record_.replication.replicas > 0)) throw;
     write_log(std::string("going on without a group: ") + error.what());
   }
+  if (record_.replication.replicas > 0 && group_)
+    replication_.emplace(pool_.volume(), record_.replication, home_.path(), *group_);
 }
 
 void Buffer::mount(std::string& notes) {
@@ -121,6 +149,8 @@ void Buffer::mount(std::string& notes) {
 }
 
 Reply Buffer::handle(const Request& request, const Caller& caller) {
+  if (request.record_only) return {.status = {.name = home_.name(), .record = record()}};
+  started_.wait();
   Reply reply;
   switch (request.verb) {
     case Verb::kStatus: return {.status = status()};
@@ -206,7 +236,11 @@ Reply Buffer::stage(const Request& request, const Caller& caller) {
     const std::shared_lock lock(lifecycle_);
     if (failover_) failover_->refuse_if_fenced();
     if (!request.stage_in.empty() && !options.dry_run) housekeeper_->expect_allocation();
-    if (request.background) return {.transfers = {stager_->start(std::move(order))}};
+    if (request.background) {
+      reply.transfers = {stager_->start(std::move(order))};
+      if (failover_) failover_->update_will();
+      return reply;
+    }
     const uint64_t since = stager_->next_id();
     const auto saved = saved_by(order, stager_->run(order, caller, reply));
     stager_->forgive(saved, since);
@@ -246,6 +280,7 @@ Reply Buffer::stop_when_unused() {
 }
 
 Reply Buffer::stop_unless_used() {
+  started_.wait();
   Exclusive lock(lifecycle_);
   return home_.has_users() ? Reply{} : stop(std::move(lock), false);
 }

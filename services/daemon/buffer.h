@@ -1,6 +1,7 @@
 // A running buffer, from its mount to its removal: what the daemon does for each request.
 #pragma once
 
+#include <latch>
 #include <shared_mutex>
 
 #include "services/base/volume_access.h"
@@ -35,7 +36,8 @@ class Buffer {
  private:
   using Exclusive = std::unique_lock<std::shared_mutex>;
 
-  void join_group();
+  void join_group(bool is_new);
+  void start_services(bool is_new, std::string& notes);
   void mount(std::string& notes);
   BufferStatus status() const;
   Reply prepare(const Request& request, const Caller& caller);
@@ -61,6 +63,7 @@ class Buffer {
   std::optional<FuseMount> mount_;
   std::optional<Stager> stager_;
   std::optional<Failover> failover_;
+  std::latch started_{1};  // A stand-in answers before it has all of these.
 
   std::shared_mutex lifecycle_;  // Shared by transfers, and exclusive to prepare or stop.
   std::atomic<bool> stopping_ = false;

@@ -128,6 +128,10 @@ void Bulletin::apply() {
       parts_.group.learn({takeover.node(), takeover.address(), takeover.started_ns()});
   }
   parts_.replication.note_losses(losses_in(news_));
+  // A spare is no member, so only the holders of its replicas know of it.
+  for (const HeldReplica& replica : parts_.replication.held()) {
+    if (!parts_.group.index_of(replica.primary)) tell({replica.primary});
+  }
 }
 
 void Bulletin::note(const News& more) {

@@ -4,9 +4,12 @@
 
 #include <algorithm>
 
+#include "fs/journal.h"
+#include "services/base/text.h"
 #include "services/command/control.h"
 #include "services/daemon/log.h"
 #include "services/failover/homes.h"
+#include "services/failover/stand_in.h"
 #include "services/failover/state.h"
 #include "services/failover/will.h"
 #include "services/replication/replication.h"
@@ -73,7 +76,8 @@ std::vector<HeldReplica> Failover::State::awaited_replicas() const {
   std::erase_if(held, [&](const HeldReplica& replica) {
     Will its;
     const Takeover* last = find_takeover(news, replica.volume);
-    const bool is_over = last != nullptr && (last->phase() == Takeover::ENDED || last->host().empty());
+    const bool is_over = last != nullptr && (last->phase() == Takeover::ENDED ||
+                                             (last->host().empty() && !replica.is_current(losses_in(news))));
     return is_over || (its.ParseFromString(replica.note) && its.ended());
   });
   return held;
@@ -112,7 +116,7 @@ std::vector<std::string> Failover::State::linger(std::set<std::string>& tried, R
       } else if (deadline_in({}) - since >= patience) {
         ++settled;
         if (replica.is_current(losses_in(news)))
-          given_up.push_back(last != nullptr ? last->host() : replica.primary);
+          given_up.push_back(has_moved ? last->host() : replica.primary);
       }
     }
     // A primary that was ending just then has dropped its replica by now.
@@ -123,11 +127,36 @@ std::vector<std::string> Failover::State::linger(std::set<std::string>& tried, R
   return {};
 }
 
+// Removes those that another replica has made up for, or that have been given up.
+bool Failover::State::holds_stranded_pool(Reply& reply) const {
+  bool holds = false;
+  const News news = bulletin.news();
+  for (const Takeover& takeover : news.takeovers()) {
+    for (const std::string& pool : stranded_pools(first_record.replication, takeover.volume())) {
+      if (discarded || takeover.phase() != Takeover::BEGUN) {
+        unlink(pool.c_str());
+        continue;
+      }
+      holds = true;
+      add_message(reply,
+                  fmt::format("the stand-in for {0} did not start, so its files were not staged out\n"
+                              "The buffer {1} on {2} is kept for them. To reach them:\n"
+                              "  headpond start rescue --pool {3}\n"
+                              "Afterwards, or to give them up: headpond stop --discard {1}",
+                              takeover.origin(), parts.home.name(), parts.group.name(), shell_quote(pool)),
+                  kExitStaging);
+    }
+  }
+  return holds;
+}
+
 bool Failover::may_stage_out(Reply& reply) {
   const BufferParts& parts = state_->parts;
   // A node that was cut off may not have heard.
   const ChainStatus chain = parts.replication.chain();
   for (const MemberStatus& member : chain.members) state_->bulletin.try_call(member.node);
+  // Should this node be lost in mid-drain, its stand-in then has all that was delivered.
+  if (chain.state == "whole") std::ignore = fs::wait_for_replicas(parts.volume);
   if (parts.replication.is_fenced()) {
     std::set<std::string> tried;
     state_->stop_stand_ins(tried, reply);
@@ -151,12 +180,17 @@ bool Failover::see_others_out(bool is_done, Reply& reply) {
   std::set<std::string> tried;
   if (is_done) state_->end_volume();
   state_->stop_stand_ins(tried, reply);
-  if (!is_done) return true;
+  if (!is_done) {
+    // A buffer that is kept goes on holding its replicas, but Slurm's is about to lose its daemon.
+    if (state_->parts.record().failover.linger_seconds == 0) return true;
+    state_->has_ended = true;
+    update_will();
+  }
   const std::vector<std::string> silent = state_->linger(tried, reply);
   const std::lock_guard lock(state_->mutex);
   state_->silent = silent;
-  if (silent.empty() && !state_->discarded) return true;
-  if (silent.empty()) return false;
+  const bool is_stranded = state_->holds_stranded_pool(reply);
+  if (silent.empty()) return !is_stranded && !state_->discarded;
   add_message(
       reply,
       fmt::format("cannot reach {0}, whose files may now be only in replicas\n"
@@ -170,6 +204,8 @@ bool Failover::see_others_out(bool is_done, Reply& reply) {
 
 void Failover::discard() {
   state_->discarded = true;
+  Reply unheard;
+  state_->holds_stranded_pool(unheard);
   for (const Home& home : stand_ins_of(state_->parts.home)) {
     try {
       Control(home).stop(true);

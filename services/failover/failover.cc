@@ -39,6 +39,13 @@ bool is_served(const Takeover& one) {
   return one.phase() == Takeover::SERVING || one.phase() == Takeover::REACHABLE;
 }
 
+// A stand-in was on that node, and has no successor.
+bool has_left_orphan(const News& before, const News& after, const std::string& node) {
+  return std::any_of(before.takeovers().begin(), before.takeovers().end(), [&](const Takeover& one) {
+    return one.host() == node && find_takeover(after, one.volume())->host().empty();
+  });
+}
+
 }  // namespace
 
 Failover::State::State(BufferParts given)
@@ -47,15 +54,16 @@ Failover::State::State(BufferParts given)
       arbiter(make_arbiter(parts, [this] { wake(true); })),
       bulletin(parts, [this] { fence(); }),
       takeovers(parts, bulletin, *arbiter),
-      monitor(parts, *arbiter, takeovers, [this] { fence(); }) {
+      monitor(parts, *arbiter, bulletin, takeovers, [this] { fence(); }) {
   update_will();
-  services = {
-      bulletin.serve(kReadWill,
-                     [this](const Message&, Message& reply) {
-                       reply.set_changes(parts.changes());
-                       *reply.mutable_will() = write_will(parts, kMaxBodyBytes / 2);
-                     }),
-      bulletin.serve(kDismiss, [this](const Message& request, Message&) { dismiss(request.volume()); })};
+  services = {bulletin.serve(kReadWill,
+                             [this](const Message&, Message& reply) {
+                               reply.set_changes(parts.changes());
+                               *reply.mutable_will() = write_will(parts, kMaxBodyBytes / 2);
+                             }),
+              bulletin.serve(kDismiss, [this](const Message& request, Message& reply) {
+                reply.set_changes(dismiss(request.volume(), request.changes()));
+              })};
   watcher = std::jthread([this](const std::stop_token& stop) { keep_watch(stop); });
 }
 
@@ -73,7 +81,9 @@ void Failover::State::fence() {
 
 void Failover::State::update_will() {
   const std::lock_guard lock(will_mutex);
-  std::string bytes = write_will(parts, Replication::kMaxNoteBytes).SerializeAsString();
+  Will now = write_will(parts, Replication::kMaxNoteBytes);
+  if (has_ended) now.set_ended(true);
+  std::string bytes = now.SerializeAsString();
   if (bytes != will) parts.replication.set_note(will = std::move(bytes));
 }
 
@@ -125,6 +135,7 @@ void Failover::State::keep_watch(const std::stop_token& stop) {
 }
 
 Reply Failover::State::declare(const std::vector<std::string>& nodes) {
+  const News before = bulletin.news();
   takeovers.declare(nodes);
   const auto stand_ins_for = [&](const std::string& node) {
     const News news = bulletin.news();
@@ -138,9 +149,9 @@ Reply Failover::State::declare(const std::vector<std::string>& nodes) {
   const Deadline deadline = deadline_in(first_record.failover.zookeeper.empty() ? 0s : kTakeoverTime);
   for (const std::string& node : nodes) {
     while (stand_ins_for(node).empty() && deadline_in({}) < deadline) std::this_thread::sleep_for(10ms);
-    if (!stand_ins_for(node).empty()) continue;
+    if (!stand_ins_for(node).empty() && !has_left_orphan(before, bulletin.news(), node)) continue;
     reply.exit_status = kExitFailure;
-    reply.message += fmt::format("{}no node that answers has a whole replica of {}",
+    reply.message += fmt::format("{}no node that answers has a whole replica of all that {} served",
                                  reply.message.empty() ? "" : "\n", node);
   }
   if (reply.exit_status != 0)
@@ -222,7 +233,7 @@ Reply Failover::handle(const FailoverRequest& request, const Caller& caller) {
   }
   const std::vector<StandInStatus> stand_ins = status().stand_ins;
   for (const std::string& node : request.nodes) {
-    if (group.index_of(node) || node == group.name() ||
+    if (group.index_of(node) || group.find(node) ||
         std::ranges::count(stand_ins, node, &StandInStatus::node) != 0)
       continue;
     const std::vector<Member>& members = group.members();

@@ -9,10 +9,11 @@ namespace headpond::services {
 // A primary that has yet to appear may be opening a large pool.
 constexpr int kTimeoutsOfGrace = 3;
 
-Monitor::Monitor(const BufferParts& parts, Arbiter& arbiter, Takeovers& takeovers,
+Monitor::Monitor(const BufferParts& parts, Arbiter& arbiter, Bulletin& bulletin, Takeovers& takeovers,
                  std::function<void()> fence)
     : parts_(parts),
       arbiter_(arbiter),
+      bulletin_(bulletin),
       takeovers_(takeovers),
       fence_(std::move(fence)),
       volume_(name_of_volume(parts.record().replication.volume)),
@@ -24,7 +25,9 @@ void Monitor::look(bool has_changed) {
     const Standing own = arbiter_.hold(volume_, epoch_);
     registered_ = own.presence != Presence::kUnknown;
     if (own.epoch > epoch_) fence_();
+    if (parts_.group.index_of(parts_.group.name())) arbiter_.hold(entry_of(parts_.group.name()), 0);
   }
+  if (parts_.replication.is_fenced()) return;
   const std::vector<HeldReplica> held = parts_.replication.held();
   std::erase_if(watched_, [&](const auto& entry) {
     const bool is_gone = std::ranges::count(held, entry.first, &HeldReplica::volume) == 0;
@@ -36,6 +39,21 @@ void Monitor::look(bool has_changed) {
     if (has_changed) watched.standing.presence = Presence::kUnknown;
   }
   for (const HeldReplica& replica : held) look_at(replica, watched_[replica.volume]);
+  look_at_members();
+}
+
+std::string Monitor::entry_of(const std::string& node) const {
+  return "node-" + parts_.group.derive_key("zookeeper node " + node).substr(0, 16);
+}
+
+// A node whose own volume has ended is still in chains, though nobody has a replica of it to watch.
+void Monitor::look_at_members() {
+  for (const MemberStatus& member : parts_.replication.chain().members) {
+    if (member.state != "silent" || member.cut == 0) continue;
+    if (arbiter_.watch(entry_of(member.node), 0).presence != Presence::kAbsent) continue;
+    bulletin_.note_lost(member.node);
+    bulletin_.tell_everybody();
+  }
 }
 
 void Monitor::look_at(const HeldReplica& replica, Watched& watched) {

@@ -8,7 +8,8 @@ namespace headpond::services {
 // For one thread.
 class Monitor {
  public:
-  Monitor(const BufferParts& parts, Arbiter& arbiter, Takeovers& takeovers, std::function<void()> fence);
+  Monitor(const BufferParts& parts, Arbiter& arbiter, Bulletin& bulletin, Takeovers& takeovers,
+          std::function<void()> fence);
 
   // Call it often. It asks the arbiter only what is open, or everything if that says it `has_changed`.
   void look(bool has_changed);
@@ -22,9 +23,12 @@ class Monitor {
   };
 
   void look_at(const HeldReplica& replica, Watched& watched);
+  void look_at_members();
+  std::string entry_of(const std::string& node) const;
 
   const BufferParts& parts_;
   Arbiter& arbiter_;
+  Bulletin& bulletin_;
   Takeovers& takeovers_;
   const std::function<void()> fence_;
   const std::string volume_;

@@ -90,8 +90,8 @@ Reply Failover::State::recover(const std::string& node, const Caller& caller) {
   parts.update_record([&](Record& record) { record.failover.recovering = takeover.volume(); });
 
   Reply reply;
-  Message told = bulletin.call(takeover.node(), kReadWill, {}, kLongCall);
-  for (int round = 1;; ++round) {
+  for (int round = 0; round < kMaxRounds; ++round) {
+    const Message told = bulletin.call(takeover.node(), kReadWill, {}, kLongCall);
     parts.stager.run(
         {.stage_in = {{".", "."}}, .options = {.reach = Reach::kCopy, .from_node = takeover.node()}}, caller,
         reply);
@@ -99,35 +99,35 @@ Reply Failover::State::recover(const std::string& node, const Caller& caller) {
       reply.message += "\nThe stand-in still has the files. Mend the cause, and recover again.";
       return reply;
     }
-    const uint64_t changes = told.changes();
-    told = bulletin.call(takeover.node(), kReadWill, {}, kLongCall);
-    if (told.changes() == changes) break;
-    if (round == kMaxRounds) {
-      throw Failure(fmt::format("a program keeps changing the buffer {} on {}\nEnd it, and recover again.",
-                                takeover.buffer(), takeover.host()),
-                    kExitStaging);
+    // The stand-in and its replicas go only once this buffer's have all that they had.
+    if (round == 0) inherit(parts, read_will(told.will()));
+    update_will();
+    if (const fs::Status status = fs::wait_for_replicas(parts.volume)) {
+      throw Failure(
+          fmt::format("the files are here, but this buffer's replicas lack them: {}\nThe stand-in is kept. "
+                      "See `headpond status`, and recover again.",
+                      error_text(status)),
+          kExitStaging);
     }
+    Message request;
+    request.set_volume(takeover.volume());
+    request.set_changes(told.changes());
+    if (bulletin.call(takeover.host(), kDismiss, request, kLongCall).changes() != told.changes()) continue;
+    parts.update_record([](Record& record) { record.failover.recovering = 0; });
+    return reply;
   }
-  // The stand-in and its replicas go only once this buffer's have all that they had.
-  inherit(parts, read_will(told.will()));
-  update_will();
-  if (const fs::Status status = fs::wait_for_replicas(parts.volume)) {
-    throw Failure(
-        fmt::format("the files are here, but this buffer's replicas lack them: {}\nThe stand-in is kept. "
-                    "See `headpond status`, and recover again.",
-                    error_text(status)),
-        kExitStaging);
-  }
-  Message request;
-  request.set_volume(takeover.volume());
-  bulletin.call(takeover.host(), kDismiss, request, kLongCall);
-  parts.update_record([](Record& record) { record.failover.recovering = 0; });
-  return reply;
+  throw Failure(fmt::format("a program keeps changing the buffer {} on {}\nEnd it, and recover again.",
+                            takeover.buffer(), takeover.host()),
+                kExitStaging);
 }
 
-void Failover::State::dismiss(uint64_t volume) {
+uint64_t Failover::State::dismiss(uint64_t volume, uint64_t changes) {
   for (const Home& home : stand_ins_of(parts.home)) {
-    if (home.read_record().value_or(Record{}).replication.volume == volume) Control(home).stop(true);
+    const std::optional<Record> record = home.read_record();
+    if (!record || record->replication.volume != volume) continue;
+    const uint64_t now = bulletin.call(record->group.node, kReadWill, {}, kLongCall).changes();
+    if (now != changes) return now;
+    Control(home).stop(true);
   }
   const News news = bulletin.news();
   if (const Takeover* known = find_takeover(news, volume);
@@ -137,6 +137,7 @@ void Failover::State::dismiss(uint64_t volume) {
     bulletin.note(ended);
     bulletin.tell_everybody();
   }
+  return changes;
 }
 
 }  // namespace headpond::services

@@ -39,6 +39,28 @@ std::string choose_pool(const Home& host, const Home& home, const HeldReplica& r
                      replica.fence);
 }
 
+std::string stranded_path(const std::string& replica_directory, uint64_t volume) {
+  return fmt::format("{}/headpond-{:016x}.stranded", parent_path(replica_directory), volume);
+}
+
+// Gives the replica a name that outlasts it, before that ends.
+HeldReplica release_safely(Replication& replication, uint64_t volume) {
+  const std::vector<HeldReplica> held = replication.held();
+  const auto replica = std::ranges::find(held, volume, &HeldReplica::volume);
+  if (replica == held.end()) throw Failure("the replica has gone");
+  const std::string path = stranded_path(parent_path(replica->pool), volume);
+  unlink(path.c_str());
+  if (link(replica->pool.c_str(), path.c_str()) != 0) fail_with_errno("cannot make " + shell_quote(path));
+  try {
+    HeldReplica released = replication.release(volume);
+    unlink(released.pool.c_str());
+    return released;
+  } catch (const Failure&) {
+    unlink(path.c_str());
+    throw;
+  }
+}
+
 Record make_record(const Record& host, const Bequest& bequest, const HeldReplica& replica) {
   Record record{.size_bytes = replica.size_bytes,
                 .force_flush = host.force_flush,
@@ -75,9 +97,11 @@ void start_stand_in(const BufferParts& parts, const failover::News& news, failov
 
   HeldReplica replica;
   std::string pool;
+  std::string stranded;
   try {
     const int mount_mode = inspect_mount_point(mount);
-    replica = parts.replication.release(takeover.volume());
+    replica = release_safely(parts.replication, takeover.volume());
+    stranded = stranded_path(parent_path(replica.pool), replica.volume);
     failover::Will will;
     will.ParseFromString(replica.note);
     const Bequest bequest = read_will(will);
@@ -89,7 +113,7 @@ void start_stand_in(const BufferParts& parts, const failover::News& news, failov
     record.failover.host_buffer = parts.home.name();
     // A second name, since a buffer that cannot start removes its pool.
     record.pool = choose_pool(parts.home, home, replica);
-    if (link(replica.pool.c_str(), record.pool.c_str()) != 0)
+    if (link(stranded.c_str(), record.pool.c_str()) != 0)
       fail_with_errno("cannot make " + shell_quote(record.pool));
     pool = record.pool;
 
@@ -106,12 +130,20 @@ void start_stand_in(const BufferParts& parts, const failover::News& news, failov
   } catch (const Failure& failure) {
     home.remove();
     if (!pool.empty()) unlink(pool.c_str());
-    if (replica.pool.empty()) throw;
-    throw Failure(fmt::format("{}\nUntil the buffer {} goes, the files are in the pool {} on {}.",
-                              failure.what(), parts.home.name(), shell_quote(replica.pool),
-                              parts.group.name()));
+    if (stranded.empty()) throw;
+    throw Failure(fmt::format("{}\nThe files are in the pool {} on {}.", failure.what(),
+                              shell_quote(stranded), parts.group.name()));
   }
-  unlink(replica.pool.c_str());
+  unlink(stranded.c_str());
+}
+
+std::vector<std::string> stranded_pools(const ReplicationPlan& plan, uint64_t volume) {
+  std::vector<std::string> paths;
+  for (const std::string& directory : {plan.directory, plan.warm_directory}) {
+    if (!directory.empty() && access(stranded_path(directory, volume).c_str(), F_OK) == 0)
+      paths.push_back(stranded_path(directory, volume));
+  }
+  return paths;
 }
 
 }  // namespace headpond::services

@@ -24,12 +24,14 @@ struct Failover::State {
   // In recovery.cc.
   Reply recover(const std::string& node, const Caller& caller);
   failover::Takeover find_stand_in(const std::string& node);
-  void dismiss(uint64_t volume);
+  // Only if the stand-in has had just that many changes. Returns how many it has had.
+  uint64_t dismiss(uint64_t volume, uint64_t changes);
 
   // In ending.cc.
   void end_volume();
   void stop_stand_ins(std::set<std::string>& tried, Reply& reply);
   std::vector<HeldReplica> awaited_replicas() const;
+  bool holds_stranded_pool(Reply& reply) const;
   std::vector<std::string> linger(std::set<std::string>& tried, Reply& reply);
 
   const BufferParts parts;
@@ -44,6 +46,7 @@ struct Failover::State {
   std::mutex will_mutex;
   std::string will;
   std::mutex recovering;
+  std::atomic<bool> has_ended = false;
   std::atomic<bool> discarded = false;
 
   const std::unique_ptr<Arbiter> arbiter;

@@ -59,7 +59,7 @@ void Takeovers::declare(const std::vector<std::string>& nodes) {
   const News news = bulletin_.news();
   for (const std::string& node : nodes) {
     request.add_nodes(node);
-    if (parts_.group.index_of(node)) primaries.push_back(node);
+    primaries.push_back(node);
     for (const Takeover& takeover : news.takeovers()) {
       if (takeover.host() != node && takeover.node() != node) continue;
       primaries.insert(primaries.end(), {takeover.origin(), takeover.host()});
@@ -93,7 +93,7 @@ void Takeovers::take_over_from(const Message& declaration) {
   };
   const std::lock_guard lock(declaring_);
   for (const HeldReplica& replica : parts_.replication.held()) {
-    if (replica.volume == declaration.volume()) continue;
+    if (replica.volume == declaration.volume() || parts_.replication.is_fenced()) continue;
     const News news = bulletin_.news();
     const Takeover* last = find_takeover(news, replica.volume);
     if (last == nullptr || last->epoch() < replica.epoch) {
@@ -101,7 +101,7 @@ void Takeovers::take_over_from(const Message& declaration) {
     } else if (last->phase() == Takeover::ENDED) {
       continue;
     } else if (last->host().empty()) {  // No replica could be used then.
-      if (is_named(last->origin())) replace(replica, last->epoch());
+      if (is_named(last->origin()) || is_named(replica.primary)) replace(replica, last->epoch());
     } else if (is_named(last->host()) || is_named(last->node())) {
       replace(replica, last->epoch());
     } else if (last->phase() == Takeover::BEGUN && is_named(last->origin())) {
@@ -110,7 +110,7 @@ void Takeovers::take_over_from(const Message& declaration) {
   }
 }
 
-void Takeovers::replace(const HeldReplica& replica, uint64_t epoch) {
+void Takeovers::replace(const HeldReplica& replica, uint64_t epoch, std::vector<std::string> refusers) {
   const Busy busy(busy_);
   const Clock::time_point since = Clock::now();
   // Should the one who is let die on the way, the new epoch is found to have no primary either.
@@ -119,7 +119,8 @@ void Takeovers::replace(const HeldReplica& replica, uint64_t epoch) {
   takeover.set_volume(replica.volume);
   takeover.set_epoch(epoch + 1);
   takeover.set_origin(replica.origin);
-  const std::vector<std::string> holders = fence_replicas(replica, epoch + 1);
+  std::vector<std::string> holders = fence_replicas(replica, epoch + 1);
+  std::erase_if(holders, [&](const std::string& node) { return std::ranges::count(refusers, node) != 0; });
   const News news = bulletin_.news();
   if (const Takeover* last = find_takeover(news, replica.volume); last != nullptr && last->epoch() > epoch)
     return;
@@ -135,11 +136,9 @@ void Takeovers::replace(const HeldReplica& replica, uint64_t epoch) {
     write_log(fmt::format("{} cannot take over from {}: {}", holders[0], replica.origin, failure.what()));
     bulletin_.tell_everybody();
     // Only a host that has said no is passed over. A silent one may be serving.
-    if (failure.kind() != CallFailure::Kind::kFailed || holders.size() < 2 ||
-        epoch > replica.epoch + replica.chain.size()) {
-      throw;
-    }
-    return replace(replica, epoch + 1);
+    if (failure.kind() != CallFailure::Kind::kFailed || holders.size() < 2) throw;
+    refusers.push_back(holders[0]);
+    return replace(replica, epoch + 1, refusers);
   }
   bulletin_.tell_everybody();
 }
@@ -151,14 +150,22 @@ std::vector<std::string> Takeovers::fence_replicas(const HeldReplica& replica, u
   request.set_epoch(epoch);
   std::vector<std::string> nodes = {parts_.group.name()};
   const News news = bulletin_.news();
-  for (const ChainMember& member : replica.chain) {
-    if (member.node != nodes[0] && !is_lost(news, member.node)) nodes.push_back(member.node);
+  // The chain may have moved on without this node, to those that come next.
+  std::vector<std::string> others =
+      parts_.replication.candidates(replica.primary, replica.chain.size() + news.losses_size() + 1);
+  for (const ChainMember& member : replica.chain) others.push_back(member.node);
+  for (const std::string& node : others) {
+    if (std::ranges::count(nodes, node) == 0 && !is_lost(news, node)) nodes.push_back(node);
   }
   std::vector<std::future<std::optional<Message>>> replies;
   replies.reserve(nodes.size());
   for (const std::string& node : nodes) {
-    replies.push_back(
-        std::async(std::launch::async, [&] { return bulletin_.try_call(node, kFence, request); }));
+    replies.push_back(std::async(std::launch::async, [&]() -> std::optional<Message> {
+      if (node != parts_.group.name()) return bulletin_.try_call(node, kFence, request);
+      Message reply;
+      answer_fence(request, reply);
+      return reply;
+    }));
   }
   std::vector<HeldReplica> copies;
   for (size_t index = 0; index < nodes.size(); ++index) {
@@ -195,7 +202,9 @@ void Takeovers::hand_to(Takeover takeover, Clock::time_point since) {
 
 void Takeovers::answer_fence(const Message& request, Message& reply) {
   const std::optional<HeldReplica> replica = parts_.replication.fence(request.volume(), request.epoch());
-  if (!replica || !replica->whole || replica->fence != request.epoch()) return;
+  // On a node that has been declared lost, chains may have gone on without it.
+  if (!replica || parts_.replication.is_fenced() || !replica->whole || replica->fence != request.epoch())
+    return;
   Copy& copy = *reply.mutable_copy();
   copy.set_epoch(replica->epoch);
   copy.set_cut(replica->position.cut);

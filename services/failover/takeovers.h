@@ -17,7 +17,7 @@ class Takeovers {
   void declare(const std::vector<std::string>& nodes);
 
   // The primary of `epoch` is lost, and this node has a replica. Does nothing if the arbiter lets another.
-  void replace(const HeldReplica& replica, uint64_t epoch);
+  void replace(const HeldReplica& replica, uint64_t epoch, std::vector<std::string> refusers = {});
 
   // None is under way on this node.
   bool is_idle() const { return busy_ == 0; }

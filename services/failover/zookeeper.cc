@@ -3,6 +3,8 @@
 //   /headpond/VOLUME              A container, which goes when its children have. Holds the epoch, or
 //   "ended". /headpond/VOLUME/primary-E    Ephemeral: the primary of epoch E is there.
 //   /headpond/VOLUME/replica-S    Ephemeral: keeps the epoch for as long as session S has a replica.
+//
+// Each node has such an entry too, whose epoch stays 0.
 #include "services/base/failure.h"
 #include "services/failover/arbiter.h"
 

@@ -106,7 +106,7 @@ bool Draft::replace(const Store::Version& version) {
     item_.fail(type == S_IFDIR ? "a directory is in the way" : "a special file is in the way");
     return false;
   }
-  if (taken && lock.is_from_peer(found)) {
+  if (taken && lock.is_from_peer(found, version.attributes)) {
     lock.release();
     const bool same =
         have_same_contents({context.to, directory, name_}, item_.destination(), context.tally.cancelled);

@@ -57,14 +57,15 @@ void NameLock::release() {
   if (!name_.empty()) item_.context().to.unlink(item_.destination_directory(), std::exchange(name_, ""));
 }
 
-bool NameLock::is_from_peer(const struct stat& found) const {
+bool NameLock::is_from_peer(const struct stat& found, const struct stat& source) const {
   if (job_ == nullptr) return false;
   if (const Opened file = S_ISREG(found.st_mode) ? item_.destination().open_to_read() : Opened()) {
     std::string mark;
     const Status status = item_.context().to.get_attribute(*file, kMarkAttribute, mark);
     if (status == 0 || status == ENODATA) {
       return mark.starts_with(job_->job + ":") && mark != mark_of(*job_) &&
-             !job_->succeeds(mark.substr(job_->job.size() + 1));
+             (!job_->succeeds(mark.substr(job_->job.size() + 1)) ||
+              in_nanoseconds(found.st_mtim) > in_nanoseconds(source.st_mtim));
     }
   }
   return item_.context().ledger.find(item_.destination_path(), {}) != Ledger::Finding::kOther &&

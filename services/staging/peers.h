@@ -27,7 +27,8 @@ class NameLock {
   void release();
 
   // Both require the lock. `found` is what has the name now.
-  bool is_from_peer(const struct stat& found) const;
+  // A predecessor's is a peer's only if it is newer than `source`, which a replica may be too old to have.
+  bool is_from_peer(const struct stat& found, const struct stat& source) const;
   // Makes a file that we leave as it is count as our delivery.
   Status claim(Store::Handle file, const struct stat& found) const;
 

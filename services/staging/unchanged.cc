@@ -61,7 +61,7 @@ Skip skip_if_unchanged(const Item& item, const Store::Version& version) {
     struct stat now {};
     if (!source || !copy || context.to.stat(*copy, "", now) != 0 || now.st_ino != found.st_ino)
       return Skip::kNo;
-    if (!lock.is_from_peer(now)) {
+    if (!lock.is_from_peer(now, wanted)) {
       if (lock.claim(*copy, now) != 0) return Skip::kNo;
       const bool stale = !same_mode || changed_since_copy(wanted, found);
       if (stale && copy_metadata(context, *source, wanted, *copy) != 0) return Skip::kNo;
