@@ -12,6 +12,7 @@ import pytest
 
 import support
 from buffers import describe_tree, started
+from groups import write_secret
 from test_staging import make_varied_tree
 
 MIB = 1 << 20
@@ -276,3 +277,28 @@ def test_drain_of_all_nodes_needs_the_source_on_one_and_names_those_that_fail(gr
     nodes[1].kill()
     assert "node n1" in nodes[2].stage("out", "a", tmp_path / "a", "--all-nodes", status=74).stderr
     assert sorted(path.name for path in (tmp_path / "a").iterdir()) == ["n0", "n2"]
+
+
+def test_node_whose_part_of_a_background_drain_fails_is_kept(group, headpond, tmp_path):
+    nodes = group(2, "--no-fuse")
+    for node in nodes:
+        node.shell('mkdir r; echo data >"r/$1"', node.name)
+    (tmp_path / "out/n1").mkdir(parents=True)
+    nodes[0].stage("out", "r", tmp_path / "out", "--all-nodes", "--async")
+    assert "node n1" in headpond("stop", "n0", status=74).stderr
+    assert "is kept" in headpond("stop", "n1", status=74).stderr
+    (tmp_path / "out/n1").rmdir()
+    headpond("stop", "n1")
+    assert (tmp_path / "out/n1").read_text() == "data\n"
+
+
+def test_transfer_waits_for_a_node_of_a_host_file_that_is_yet_to_start(headpond, transport, tmp_path):
+    (tmp_path / "hosts").write_text("a address=127.0.0.1\nb address=127.0.0.1\n")
+    options = ["--no-fuse", "--group", tmp_path / "hosts", "--secret-file", write_secret(tmp_path / "secret")]
+    if transport == "margo:na+sm":
+        pytest.skip("shared memory has no ports for a host file to name")
+    with started(headpond, *options, "--node", "a", name="a") as early:
+        transfer = early.stage("in", tmp_path / "hosts", "file", "--broadcast", "--async").stdout.strip()
+        with started(headpond, *options, "--node", "b", name="b") as late:
+            transfers(early, "wait", transfer)
+            assert list(files_on(late)) == ["file"]

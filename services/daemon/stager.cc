@@ -111,29 +111,39 @@ std::vector<Route> Stager::run(Order order, const Caller& caller, Reply& reply, 
 
 void Stager::run_for_peer(Order order, Spread::Work work, const Spread::Watcher& watcher) {
   Reply unheard;
-  run(std::move(order),
-      {[&] { return watcher.cancelled.load(); },
-       [&](const TransferStatus& status) { watcher.show(status.totals); },
-       [&] { return watcher.will_resume.load(); }},
-      unheard, std::move(work));
+  if (watcher.is_owed) {  // It goes on if the peer falls silent.
+    const uint64_t id = start(std::move(order), std::move(work)).id;
+    for (const auto transfer = transfer_of(id); transfer && !transfer->wait_for_end(kCheckPeriod);) {
+      if (watcher.cancelled && !watcher.will_resume) cancel({id}, unheard);
+      watcher.show(transfer->status().totals);
+    }
+    return;
+  }
+  const Caller peer{[&] { return watcher.cancelled.load(); },
+                    [&](const TransferStatus& status) { watcher.show(status.totals); },
+                    [&] { return watcher.will_resume.load(); }};
+  const uint64_t since = next_id();
+  forgive(saved_by(order, run(order, peer, unheard, std::move(work))), since);
 }
 
-TransferStatus Stager::start(Order order) {
+TransferStatus Stager::start(Order order, Spread::Work work) {
   const std::lock_guard lock(mutex_);
   Entry entry{{.order = std::move(order)}, nullptr, true};
   const uint64_t id = ++last_id_;
-  launch(id, entry);
+  launch(id, entry, std::move(work));
   const Entry& added = entries_[id] = std::move(entry);
   save();
   return added.status;
 }
 
 // Requires the mutex.
-void Stager::launch(uint64_t id, Entry& entry) {
+void Stager::launch(uint64_t id, Entry& entry, Spread::Work work) {
+  entry.on_all_nodes = entry.order.options.reach == Reach::kAllNodes;
+  const bool queues = !entry.order.options.watch && !work;  // Nodes would wait for each other's turns.
   const bool watches = entry.order.options.watch;
   entry.transfer = std::make_shared<Transfer>(
       means_, id, entry.order,
-      Transfer::Manner{!watches, watches ? nullptr : &turns_, [this, id] { note_end(id); }});
+      Transfer::Manner{!watches, queues ? &turns_ : nullptr, [this, id] { note_end(id); }, std::move(work)});
   if (cancelled_) entry.transfer->cancel(false);
   entry.status = entry.transfer->status();
   entry.status.state = watches ? TransferState::kWatching : TransferState::kRunning;
@@ -284,6 +294,9 @@ std::vector<Route> Stager::conclude(const Caller& caller, Reply& reply) {
   lock.lock();
   std::map<uint64_t, Order> owed;
   for (auto& [id, entry] : entries_) {
+    // Trying again here cannot mend what failed on other nodes.
+    if (entry.on_all_nodes && !entry.order.stage_out.empty() && !std::exchange(entry.told, true))
+      add_outcome(entry.status, reply);
     // A wrong source that the user has heard of is no data to lose.
     if (entry.told)
       std::erase_if(entry.order.stage_out, [&](const Route& one) { return !buffer_has(one.source); });

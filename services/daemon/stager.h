@@ -30,7 +30,7 @@ class Stager {
   // routes out that failed.
   std::vector<Route> run(Order order, const Caller& caller, Reply& reply, Spread::Work work = {});
 
-  TransferStatus start(Order order);
+  TransferStatus start(Order order, Spread::Work work = {});
   // With no ids: all in the background whose end nobody has heard of. A watch is awaited for one pass.
   void wait(std::vector<uint64_t> ids, const Caller& caller, Reply& reply);
   void cancel(const std::vector<uint64_t>& ids, Reply& reply);
@@ -62,10 +62,11 @@ class Stager {
     bool in_background = false;
     uint64_t ended_after =
         0;  // The newest transfer at its end. Only a later one has seen all that it missed.
+    bool on_all_nodes = false;
   };
 
   void run_for_peer(Order order, Spread::Work work, const Spread::Watcher& watcher);
-  void launch(uint64_t id, Entry& entry);
+  void launch(uint64_t id, Entry& entry, Spread::Work work = {});
   void note_end(uint64_t id);
   void save();
   TransferStatus await(uint64_t id, const Caller& caller);

@@ -110,7 +110,7 @@ void Transfer::copy() {
 
 void Transfer::reach_out() {
   const TransferContext here = context(order_.stage_out.empty(), tally_);
-  manner_.work ? manner_.work(here) : means_.spread->run(order_, here);
+  manner_.work ? manner_.work(here) : means_.spread->run(order_, here, manner_.on_end != nullptr);
   if (tally_.totals().failed == 0 && !tally_.cancelled) failed_stage_out_.clear();
 }
 

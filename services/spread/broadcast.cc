@@ -17,6 +17,7 @@ constexpr size_t kFanOut = 2;
 // Parcels on their way: enough to keep every level of the tallest tree busy. It bounds a node's memory.
 constexpr size_t kMaxWindow = 16;
 constexpr size_t kMaxReceptions = 64;
+constexpr const char* kTooLate = "this node has stopped waiting for the broadcast";
 constexpr auto kReminderPeriod = std::chrono::seconds(10);
 
 }  // namespace
@@ -40,6 +41,7 @@ struct Broadcasts::Reception {
 
   std::mutex mutex;                  // For the rest.
   std::optional<Unpacker> unpacker;  // Until it has ended, or has been given up.
+  bool is_at_start = false;
   uint64_t next = 0;
   std::map<uint64_t, Waiting> waiting;  // Parcels that have overtaken another.
 };
@@ -47,8 +49,9 @@ struct Broadcasts::Reception {
 // For one thread, and a second that tells the nodes that a slow source is still being read.
 class Broadcasts::Sender {
  public:
-  Sender(Broadcasts& owner, Nodes nodes)
+  Sender(Broadcasts& owner, Nodes nodes, bool is_at_start)
       : owner_(owner),
+        is_at_start_(is_at_start),
         window_(std::min<size_t>(std::bit_width(nodes.size()) + 2, kMaxWindow)),
         nodes_(std::move(nodes)),
         reminder_([this](const std::stop_token& stop) { remind(stop); }) {}
@@ -81,6 +84,7 @@ class Broadcasts::Sender {
     wire::Parcel parcel;
     parcel.set_kind(kind);
     parcel.set_token(token_);
+    parcel.set_is_at_start(is_at_start_);
     return parcel;
   }
 
@@ -120,6 +124,7 @@ class Broadcasts::Sender {
   }
 
   Broadcasts& owner_;
+  const bool is_at_start_;
   const uint64_t token_ = make_token();
   const size_t window_;
   uint64_t sent_ = 0;
@@ -137,7 +142,7 @@ Broadcasts::~Broadcasts() = default;
 
 wire::Report Broadcasts::send(const TransferContext& context, const std::vector<Route>& routes, Nodes nodes,
                               const Receipts& receipts) {
-  Sender sender(*this, std::move(nodes));
+  Sender sender(*this, std::move(nodes), !receipts.empty());
   EmptyStore elsewhere;  // Each node follows the links in its own destination.
   pack_routes(context.between(context.from, elsewhere), routes,
               [&](Packed packed) { sender.send(std::move(packed)); });
@@ -149,6 +154,17 @@ Broadcasts::Receipts Broadcasts::wait_for_receipts(Clock::duration time) {
   std::unique_lock lock(mutex_);
   has_receipts_.wait_for(lock, time, [&] { return !receipts_.empty(); });
   return receipts_;
+}
+
+void Broadcasts::end_start() {
+  expects_start_ = false;
+  std::unique_lock lock(mutex_);
+  const auto receptions = receptions_;
+  lock.unlock();
+  for (const auto& [token, reception] : receptions) {
+    const std::lock_guard of_one(reception->mutex);
+    if (reception->is_at_start) reception->give_up(kTooLate);
+  }
 }
 
 wire::Report Broadcasts::receive(const wire::Parcel& parcel, Incoming& incoming) {
@@ -190,6 +206,8 @@ wire::Report Broadcasts::take(const wire::Parcel& parcel, const Data& data) {
   const std::lock_guard lock(reception.mutex);
   const uint64_t sequence = parcel.sequence();
   const bool ends = parcel.kind() == wire::Parcel::END;
+  reception.is_at_start = parcel.is_at_start();
+  if (reception.is_at_start && !expects_start_) reception.give_up(kTooLate);
   if (!is_sound) reception.give_up("the broadcast is malformed");
   if (sequence > reception.next + (ends ? 0 : kMaxWindow))
     reception.give_up("this node has missed a part of the broadcast");

@@ -23,10 +23,15 @@ class Broadcasts {
   ~Broadcasts();
 
   // Stages in here and on `nodes`. The context hears what was read, and the report what went wrong on nodes.
-  // Each node that gets everything also gets the receipts.
+  // With receipts it is the one at the job's start, and each node that gets everything also gets those.
   wire::Report send(const TransferContext& context, const std::vector<Route>& routes, Nodes nodes,
                     const Receipts& receipts = {});
   Receipts wait_for_receipts(Clock::duration time);  // Empty if none have come.
+
+  // The broadcast at the job's start is unpacked only between these calls: later it could replace what the
+  // job has written. It is passed on at any time.
+  void expect_start() { expects_start_ = true; }
+  void end_start();
 
   // Throws a Failure if the parcel is malformed.
   wire::Report receive(const wire::Parcel& parcel, Incoming& incoming);
@@ -45,6 +50,7 @@ class Broadcasts {
   Links& links_;
   const TransferContext& model_;
   const std::function<void()> on_begin_;
+  std::atomic<bool> expects_start_ = false;
   std::mutex mutex_;  // For the rest.
   std::condition_variable has_receipts_;
   Receipts receipts_;

@@ -73,8 +73,10 @@ void Muster::stage_in(const TransferContext& context, const std::vector<Route>& 
   if (!has_taken_part_.exchange(true) && is_among_others(links_, context.tally.cancelled)) {
     digests = digest_sources(routes);
     keep_order(routes, digests);
+    broadcasts_.expect_start();
     delivered = links_.rank() == kLeader ? lead(context, routes, digests)
                                          : follow(sorted(digests), context.tally.cancelled);
+    broadcasts_.end_start();
   }
   copy_routes(context, routes_where(routes, digests, delivered, false));
 }

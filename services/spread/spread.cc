@@ -22,7 +22,6 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-constexpr auto kPatienceWithGroup = 30s;
 // Work for a node that has fallen silent is given up. Longer than it may wait for a tree that hangs.
 constexpr auto kErrandLease = 2min;
 constexpr auto kBroadcastLease = 5min;
@@ -85,13 +84,14 @@ class GroupSpread final : public Spread {
     serve();
   }
 
-  void run(const Order& order, const TransferContext& context) override {
+  void run(const Order& order, const TransferContext& context, bool in_background) override {
     const TransferOptions& options = order.options;
     if (options.reach == Reach::kAtStart) return muster_.stage_in(context, order.stage_in);
     if (options.reach == Reach::kCopy) return copy(order, context);
-    links_.require_members(kPatienceWithGroup, context.tally.cancelled);
+    links_.await_arrivals(context.tally.cancelled);
+    links_.require_members({}, context.tally.cancelled);
     if (options.reach == Reach::kScatter) return scatter(order, context);
-    if (options.reach == Reach::kAllNodes) return drain(order, context);
+    if (options.reach == Reach::kAllNodes) return drain(order, context, in_background);
     tell_failures(links_, broadcasts_.send(context, order.stage_in, other_nodes(links_)), context.tally);
   }
 
@@ -169,10 +169,12 @@ class GroupSpread final : public Spread {
   }
 
   std::string require_node(const std::string& text, const std::atomic<bool>& cancelled) {
-    if (find_node(text).empty()) links_.require_members(kPatienceWithGroup, cancelled);
+    const std::string known = find_node(text);
+    if (known.empty() || (known != group_.name() && group_.index_of(known))) links_.await_arrivals(cancelled);
     std::string name = find_node(text);
     if (!name.empty()) return name;
     const std::vector<Member>& members = group_.members();
+    if (members.empty()) throw Failure("the job has no node " + shell_quote(text));
     throw Failure(fmt::format("the job has no node {}\nGive a name, as {}, or a number from 0 to {}.",
                               shell_quote(text), shell_quote(members.back().name), members.size() - 1));
   }
@@ -182,7 +184,7 @@ class GroupSpread final : public Spread {
     const std::string from = require_node(order.options.from_node, tally.cancelled);
     const std::string to = require_node(order.options.to_node, tally.cancelled);
     if (to == group_.name()) return fetch(from, order.stage_in, context);
-    links_.require_members(kPatienceWithGroup, tally.cancelled);
+    links_.require_members(Links::kPatienceWithGroup, tally.cancelled);
     const std::optional<size_t> rank = group_.index_of(to);
     if (!rank) throw Failure(shell_quote(to) + " is not one of the job's nodes\nRun the command on it.");
     wire::Task task = task_for(wire::Task::COPY, order.options, order.stage_in);
@@ -193,7 +195,7 @@ class GroupSpread final : public Spread {
   void fetch(const std::string& node, const std::vector<Route>& routes, const TransferContext& inward) {
     const std::unique_ptr<Store> remote =
         make_remote_store(node, [&](const auto& query, Store::Memory memory) {
-          return group_.call<wire::Answer>(
+          return links_.call<wire::Answer>(
               node, kQueryMethod, query,
               {.deadline = deadline_in(Links::kPatience), .writable = {memory.begin(), memory.end()}});
         });
@@ -236,8 +238,10 @@ class GroupSpread final : public Spread {
   }
 
   // Not every node need have every source.
-  void drain(const Order& order, const TransferContext& context) {
+  void drain(const Order& order, const TransferContext& context, bool in_background) {
     wire::Task task = task_for(wire::Task::DRAIN, order.options, order.stage_out);
+    task.set_node(group_.name());
+    task.set_is_owed(in_background);
     task.set_job(digest(fmt::format("{} {}", means_.job.node, means_.job.started_ns), 8));
     const wire::Report report = errands_.run(make_token(), task, all_nodes(), context.tally);
     tell_failures(links_, report, context.tally);
@@ -248,13 +252,20 @@ class GroupSpread final : public Spread {
   }
 
   Errands::Outcome perform(uint64_t token, const wire::Task& task, const Errands::Progress& progress) {
-    const Order order = order_in(task);
+    Order order = order_in(task);
     Errands::Outcome outcome;
+    const std::vector<Route> asked = std::exchange(order.stage_out, {});
+    for (size_t i = 0; i < asked.size(); ++i) {
+      if (is_missing(means_.volume, asked[i].source)) continue;
+      outcome.routes_found.push_back(i);
+      order.stage_out.push_back(asked[i]);
+    }
+    if (order.stage_in.empty() && order.stage_out.empty()) return outcome;
     const auto work = [&](const TransferContext& context) {
       try {
         if (task.kind() == wire::Task::COPY) fetch(task.node(), order.stage_in, context);
         if (task.kind() == wire::Task::SHARE) take_share(token, task.node(), context);
-        if (task.kind() == wire::Task::DRAIN) outcome.routes_found = drain_here(task.job(), order, context);
+        if (task.kind() == wire::Task::DRAIN) drain_here(task.job(), order, context);
       } catch (const std::exception& error) {
         context.tally.fail(std::string("cannot stage: ") + error.what());
       }
@@ -263,7 +274,9 @@ class GroupSpread final : public Spread {
       if (context.tally.cancelled && !progress.cancelled)
         outcome.failures.emplace_back("its part was cancelled there, or its buffer is stopping");
     };
-    means_.run(order, work, {progress.cancelled, progress.will_resume, progress.show});
+    // The node that asked has a transfer in the background already.
+    const bool is_owed = task.is_owed() && task.node() != group_.name();
+    means_.run(order, work, {progress.cancelled, progress.will_resume, progress.show, is_owed});
     return outcome;
   }
 
@@ -279,21 +292,11 @@ class GroupSpread final : public Spread {
     });
   }
 
-  // Returns the routes whose sources are here.
-  std::vector<uint32_t> drain_here(const std::string& job, const Order& order,
-                                   TransferContext context) const {
+  void drain_here(const std::string& job, const Order& order, TransferContext context) const {
     JobNode own = means_.job;
     own.job = digest(job, 8);
     if (context.job == nullptr) context.job = &own;
-    std::vector<uint32_t> found;
-    std::vector<Route> routes;
-    for (size_t i = 0; i < order.stage_out.size(); ++i) {
-      if (is_missing(means_.volume, order.stage_out[i].source)) continue;
-      found.push_back(i);
-      routes.push_back(order.stage_out[i]);
-    }
-    copy_routes(context, routes);
-    return found;
+    copy_routes(context, order.stage_out);
   }
 
   Group& group_;

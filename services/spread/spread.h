@@ -19,6 +19,7 @@ class Spread {
     const std::atomic<bool>& cancelled;
     const std::atomic<bool>& will_resume;
     std::function<void(const TransferTotals&)> show;
+    bool is_owed = false;  // It is one of the buffer's own in the background, and a failure keeps the buffer.
   };
 
   // What the daemon provides.
@@ -36,7 +37,7 @@ class Spread {
 
   // Does an order that reaches past this node. The context is the one that it would have here. Throws a
   // Failure if it cannot begin.
-  virtual void run(const Order& order, const TransferContext& context) = 0;
+  virtual void run(const Order& order, const TransferContext& context, bool in_background) = 0;
 
   // Whether the order brings data to this node alone.
   virtual bool ends_here(const Order& order) const = 0;

@@ -313,6 +313,18 @@ TEST_F(RoguePeer, SizesAndNumbersOutOfBoundsAreRefused) {
   EXPECT_GT(broadcast(steps), 0);
 }
 
+TEST_F(RoguePeer, BroadcastForTheStartReplacesNothingLater) {
+  wire::Steps steps;
+  add_step(steps, wire::Step::PLACE, "in/file");
+  add_step(steps, wire::Step::FILE, "", S_IFREG);
+  add_step(steps, wire::Step::WHOLE, "");
+  wire::Parcel parcel;
+  parcel.set_is_at_start(true);
+  parcel.set_steps(steps.SerializeAsString());
+  call<wire::Report>(kParcelMethod, parcel);
+  EXPECT_EQ(read("in/file", 13), "of the buffer");
+}
+
 TEST_F(RoguePeer, NoiseHarmsNothing) {
   std::mt19937 random(1);
   int refused = 0;
