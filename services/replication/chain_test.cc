@@ -134,7 +134,7 @@ class Chains : public ::testing::Test {
   Node& take_over(Node& holder, const Node& primary, uint64_t epoch) {
     holder.chain->fence(primary.plan.volume, epoch);
     const HeldReplica released = holder.chain->release(primary.plan.volume);
-    return add("stand-in", continue_from(released, holder.plan), released.pool);
+    return add("stand-in-" + std::to_string(epoch), continue_from(released, holder.plan), released.pool);
   }
 
   Node& node(char name) { return *std::next(nodes_.begin(), name - 'a'); }
@@ -221,6 +221,48 @@ TEST_F(Chains, ANewPrimaryGoesOnWithTheOldChain) {
   stand_in.chain->finish();
   EXPECT_EQ(node('c').replica_of(stand_in).volume, 0U);
   EXPECT_NE(::access(replica.pool.c_str(), F_OK), 0);
+}
+
+// Its last batch reaches b alone, so c cannot go on from where a new primary on b starts.
+class ChainsWithALaggard : public Chains {
+ protected:
+  Node& take_over_with_laggard() {
+    start(3, 2);
+    EXPECT_EQ(node('a').sync("file", data_), 0);
+    node('c').chain->fence(node('a').plan.volume, 1);
+    EXPECT_EQ(node('a').sync("unacknowledged", "1"), EIO);
+    EXPECT_NE(node('b').replica_of(node('a')).position, node('c').replica_of(node('a')).position);
+    Node& stand_in = take_over(node('b'), node('a'), 1);
+    stand_in.chain->note_losses({{"a", {1}}});
+    return stand_in;
+  }
+
+  const std::string data_ = std::string(12 * kMiB, 'x');
+};
+
+TEST_F(ChainsWithALaggard, ItStaysWholeWhileItIsFilledAfresh) {
+  const Node& stand_in = take_over_with_laggard();
+  const HeldReplica before = node('c').replica_of(stand_in);
+  bool was_always_whole = true;
+  ASSERT_TRUE(comes_true([&] {
+    const HeldReplica now = node('c').replica_of(stand_in);
+    was_always_whole = was_always_whole && now.whole;
+    return now.whole && now.position.lineage != before.position.lineage;
+  }));
+  EXPECT_TRUE(was_always_whole);
+  EXPECT_NE(access(before.pool.c_str(), F_OK), 0);
+  node('c').restart();
+  ASSERT_EQ(stand_in.sync("late", "2"), 0);
+  const Node& next = take_over(node('c'), stand_in, 2);
+  EXPECT_TRUE(next.read("file") == data_);
+  EXPECT_EQ(next.read("late"), "2");
+}
+
+TEST_F(ChainsWithALaggard, ASecondLossMeanwhileLosesNothing) {
+  Node& stand_in = take_over_with_laggard();
+  ASSERT_TRUE(
+      comes_true([&] { return node('c').replica_of(stand_in).received_bytes > data_.size() + kMiB; }));
+  EXPECT_TRUE(take_over(node('c'), stand_in, 2).read("file") == data_);
 }
 
 TEST_F(Chains, AMemberThatIsStartingAgainStillHearsOfTheEnd) {

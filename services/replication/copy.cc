@@ -40,6 +40,7 @@ bool says_the_same(const chain::Greeting& one, chain::Greeting other) {
   other.set_floor(one.floor());
   other.set_used_bytes(one.used_bytes());
   other.set_discard(one.discard());
+  other.set_refill(one.refill());
   return one.SerializeAsString() == other.SerializeAsString();
 }
 
@@ -52,11 +53,18 @@ Copy::Copy(const ReplicationPlan& plan, std::string node, uint64_t volume, std::
   record_ = parse_message<chain::Copy>(*stored);
   serial_ = record_.greeting().serial();
   floor_ = record_.greeting().floor();
+  remove_files(true);
   if (record_.has_greeting() && !record_.ended()) replica_ = fs::Replica::open(pool_path(), 0, error_);
 }
 
-std::string Copy::pool_path() const {
-  return fmt::format("{}/{:016x}", record_.warm() ? plan_.warm_directory : plan_.directory, volume_);
+std::string Copy::pool_path(bool of_draft) const {
+  return fmt::format("{}/{:016x}{}", record_.warm() ? plan_.warm_directory : plan_.directory, volume_,
+                     record_.second_file() != of_draft ? "-2" : "");
+}
+
+void Copy::remove_files(bool of_draft) const {
+  unlink(pool_path(of_draft).c_str());
+  unlink(fs::Replica::ledger_path(pool_path(of_draft)).c_str());
 }
 
 void Copy::save(const chain::Copy& record) {
@@ -70,7 +78,7 @@ bool Copy::is_fenced(uint64_t epoch) const {
 
 chain::Answer Copy::greet(const chain::Greeting& greeting) {
   std::unique_lock gate(gate_, std::defer_lock);
-  if (greeting.discard()) gate.lock();
+  if (greeting.discard() || greeting.refill()) gate.lock();
   const std::lock_guard lock(mutex_);
   if (is_fenced(greeting.epoch())) return answer_of(chain::FENCED);
   const chain::Member* self = find_member(greeting, node_);
@@ -82,7 +90,13 @@ chain::Answer Copy::greet(const chain::Greeting& greeting) {
   if (same_epoch && record_.ended()) return answer_of(chain::LEFT);
   if (same_epoch && greeting.serial() < serial_) return answer_of(chain::STALE, "a later greeting has come");
 
+  if (committing_) return answer_of(chain::STALE, "a batch is being committed");
+
   if (greeting.discard()) remove_replica();
+  if (greeting.refill() && !kept_) {
+    prefaulter_ = {};
+    kept_ = std::move(replica_);
+  }
   if (!replica_) {
     if (chain::Answer answer = make_replica(greeting, self->warm()); !is_done(answer)) return answer;
   } else if (!says_the_same(record_.greeting(), greeting)) {
@@ -96,6 +110,7 @@ chain::Answer Copy::greet(const chain::Greeting& greeting) {
 
   chain::Answer answer;
   store(replica_->position(), *answer.mutable_position());
+  answer.set_keeps(kept_ != nullptr);
   answer.set_current(replica_->is_volume() && record_.admitted() == self->admitted());
   return answer;
 }
@@ -103,7 +118,7 @@ chain::Answer Copy::greet(const chain::Greeting& greeting) {
 chain::Answer Copy::make_replica(const chain::Greeting& greeting, bool warm) {
   chain::Copy record = record_;
   *record.mutable_greeting() = greeting;
-  record.set_warm(warm && !plan_.warm_directory.empty());
+  if (!kept_) record.set_warm(warm && !plan_.warm_directory.empty());
   record.set_ended(false);
   try {
     save(record);
@@ -115,23 +130,31 @@ chain::Answer Copy::make_replica(const chain::Greeting& greeting, bool warm) {
       throw Failure(fmt::format("the replica needs {}, and only {} is {}", format_size(greeting.used_bytes()),
                                 format_size(limit.bytes), limit.what));
     }
-    replica_ = fs::Replica::open(pool_path(), greeting.pool_bytes(), error_);
+    replica_ = fs::Replica::open(pool_path(kept_ != nullptr), greeting.pool_bytes(), error_);
   } catch (const Failure& failure) {
     error_ = failure.what();
   }
-  if (!replica_) return answer_of(chain::FULL, error_);
+  if (!replica_) {
+    give_up_draft();
+    return answer_of(chain::FULL, error_);
+  }
   // If it runs out of room, so will a batch, which says so.
   if (plan_.prefault)
     prefaulter_ = std::jthread([replica = replica_.get()] { std::ignore = replica->prefault(); });
   return {};
 }
 
-void Copy::remove_replica() {
+void Copy::give_up_draft() {
   prefaulter_ = {};
   begun_.reset();
-  if (!std::exchange(replica_, nullptr)) return;
-  unlink(pool_path().c_str());
-  unlink(fs::Replica::ledger_path(pool_path()).c_str());
+  if (!kept_) return;
+  replica_ = std::move(kept_);
+  remove_files(true);
+}
+
+void Copy::remove_replica() {
+  give_up_draft();
+  if (std::exchange(replica_, nullptr)) remove_files(false);
 }
 
 chain::Answer Copy::answer_for(fs::Status status) {
@@ -171,7 +194,8 @@ chain::Answer Copy::begin(const chain::Part& part) {
   const std::lock_guard beginning(beginning_);
   const fs::Position reached = position_from(part.reached());
   const auto is_new = [&] {
-    if (!replica_ || is_fenced(part.epoch()) || part.epoch() != record_.greeting().epoch()) return false;
+    if (!replica_ || committing_ || is_fenced(part.epoch()) || part.epoch() != record_.greeting().epoch())
+      return false;
     const fs::Position now = replica_->position();
     return reached.cut > floor_ && (now.lineage != reached.lineage || now.cut < reached.cut);
   };
@@ -218,29 +242,42 @@ chain::Answer Copy::fill(const chain::Part& part, Incoming& incoming, ReadSpans&
 
 chain::Answer Copy::commit(const chain::Part& part) {
   const std::lock_guard gate(gate_);
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   if (chain::Answer answer = admit(part); !is_done(answer)) return answer;
   begun_.reset();
   if (parts_.size() != size_t{part.index()} + 1 || *parts_.rbegin() != part.index())
     return answer_of(chain::STALE, "some of the batch went to an earlier daemon");
-  if (const fs::Status status = replica_->commit(); status != 0) return answer_for(status);
+
+  // It may copy for seconds, and a takeover must not take that for silence.
+  committing_ = {.reached = position_from(part.reached()), .rough = part.rough()};
+  lock.unlock();
+  const fs::Status status = replica_->commit();
+  lock.lock();
+  committing_.reset();
+  if (status != 0) return answer_for(status);
+
   error_.clear();
   const chain::Member* self = find_member(record_.greeting(), node_);
-  if (!part.rough() && self != nullptr && record_.admitted() != self->admitted()) {
-    chain::Copy record = record_;
-    record.set_admitted(self->admitted());
-    save(record);
-  }
+  if (part.rough() || self == nullptr || (!kept_ && record_.admitted() == self->admitted())) return {};
+  chain::Copy record = record_;
+  record.set_admitted(self->admitted());
+  record.set_second_file(record_.second_file() != (kept_ != nullptr));
+  save(record);
+  if (std::exchange(kept_, nullptr)) remove_files(true);
   return {};
 }
 
 chain::Copy Copy::description() const {
   chain::Copy copy = record_;
   copy.set_pool(pool_path());
-  store(replica_->position(), *copy.mutable_position());
-  copy.set_whole(replica_->is_volume());
+  const fs::Replica& replica = kept_ ? *kept_ : *replica_;
+  const bool is_changing = committing_ && !kept_;
+  store(is_changing ? committing_->reached : replica.position(), *copy.mutable_position());
+  copy.set_whole(is_changing ? !committing_->rough : replica.is_volume());
   copy.set_received_bytes(received_bytes_);
-  copy.set_used_bytes(stored_bytes(copy.pool()) + stored_bytes(fs::Replica::ledger_path(copy.pool())));
+  for (const std::string& path : {pool_path(), pool_path(true)})
+    copy.set_used_bytes(copy.used_bytes() + stored_bytes(path) +
+                        stored_bytes(fs::Replica::ledger_path(path)));
   copy.set_error(error_);
   return copy;
 }
@@ -274,14 +311,14 @@ chain::Answer Copy::drop(uint64_t epoch) {
 chain::Copy Copy::release() {
   const std::lock_guard gate(gate_);
   const std::lock_guard lock(mutex_);
-  if (!replica_ || !replica_->is_volume()) throw Failure("this node has no whole replica of that volume");
+  if (!replica_ || !description().whole()) throw Failure("this node has no whole replica of that volume");
   if (!is_fenced(record_.greeting().epoch()))
     throw Failure("a replica must be fenced before it is taken over");
+  give_up_draft();
   chain::Copy released = description();
   chain::Copy record = record_;
   record.set_ended(true);
   save(record);
-  prefaulter_ = {};
   fs::Replica::release(std::move(replica_));
   return released;
 }

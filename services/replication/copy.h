@@ -37,9 +37,13 @@ class Copy {
   chain::Answer make_replica(const chain::Greeting& greeting, bool warm);
   chain::Answer answer_for(fs::Status status);
   chain::Copy description() const;
-  std::string pool_path() const;
+  std::string pool_path(bool of_draft = false) const;
+  void remove_files(bool of_draft) const;
   void save(const chain::Copy& record);
-  void remove_replica();  // And the gate, alone.
+
+  // These require the gate too, alone.
+  void remove_replica();
+  void give_up_draft();
 
   chain::Answer begin(const chain::Part& part);
   chain::Answer fill(const chain::Part& part, Incoming& incoming, ReadSpans& bulk);
@@ -58,6 +62,9 @@ class Copy {
 
   chain::Copy record_;
   std::unique_ptr<fs::Replica> replica_;
+  std::unique_ptr<fs::Replica>
+      kept_;  // While there is one it is what a takeover gets, and replica_ is a draft.
+  std::optional<fs::BatchHead> committing_;
   std::jthread prefaulter_;
   uint64_t serial_ = 0;
   uint64_t floor_ = 0;

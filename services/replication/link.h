@@ -67,6 +67,7 @@ struct Link {
   bool is_current = false;
   bool is_filled = false;
   bool must_discard = false;
+  bool keeps = false;  // An older replica that a takeover could use, while it is filled.
   Backoff::Clock::time_point heard;
 
   std::optional<Errand> errand;

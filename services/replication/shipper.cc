@@ -17,13 +17,6 @@ constexpr auto kUnreadyTick = 20ms;
 constexpr auto kCutPatience = 250ms;
 constexpr auto kAwaitedCutPatience = 2s;
 
-const char* state_of(const Roster::Seat& seat, const Link& link) {
-  if (link.trouble == chain::SILENT) return "silent";
-  if (link.trouble == chain::FULL) return "full";
-  if (link.trouble == chain::REFUSED || link.trouble == chain::FENCED) return "refusing";
-  return seat.counted && link.is_current ? "current" : "filling";
-}
-
 }  // namespace
 
 Placement placement_of(const Group& group) {
@@ -172,7 +165,7 @@ void Shipper::tend(Lock& lock, const Roster::Seat& seat, Link& link) {
   if (!link.backoff.is_over(now, (seat.counted || !roster_.may_acknowledge()) && cutter_->is_awaited()))
     return;
   if (link.greeted != roster_.version() || now - link.heard > kGreetingPeriod) return greet(node, link);
-  if (seat.counted) return;
+  if (seat.counted && cutter_->can_continue(link.position)) return;
   if (!link.is_filled) return fill(lock, node, link);
   // The others must know of it first, so that whichever takes over does.
   if (!knows_counted_members()) return;
@@ -193,7 +186,12 @@ void Shipper::greet(const std::string& node, Link& link) {
   greeting.set_serial(Clock::now().time_since_epoch().count());
   greeting.set_floor(cutter_->position().cut);
   greeting.set_used_bytes(volume_.used_bytes());
-  greeting.set_discard(link.must_discard);
+  const bool can_spare_it =
+      link.trouble == chain::FULL || std::ranges::any_of(links_, [this](const auto& other) {
+        return other.second.is_current && cutter_->can_continue(other.second.position);
+      });
+  greeting.set_discard(link.must_discard && can_spare_it);
+  greeting.set_refill(link.must_discard && !can_spare_it);
   link.errand_version = roster_.version();
   link.filling.reset();
   link.errand.emplace(
@@ -252,7 +250,8 @@ void Shipper::conclude_errand(const Roster::Seat& seat, Link& link) {
   link.must_discard = !can_continue && link.is_current;
   link.greeted = 0;
   if (link.must_discard) return;
-  if (!can_continue) roster_.set_counted(seat.member.node, false);
+  link.keeps = receipt.answer.keeps();
+  if (!can_continue && !link.keeps) roster_.set_counted(seat.member.node, false);
   link.greeted = link.errand_version;
 }
 
@@ -272,6 +271,7 @@ void Shipper::note_failure(const chain::Answer& answer) {
   if (std::exchange(link.trouble, answer.verdict()) != link.trouble && !answer.error().empty())
     write_log(fmt::format("the replica on {} fails: {}", node, answer.error()));
   link.error = answer.error();
+  if (answer.verdict() == chain::FULL && link.keeps) link.must_discard = true;
   // Waiting would not help.
   const bool is_needed = !roster_.is_reduced() || roster_.is_counted(node);
   if (answer.verdict() == chain::FULL && is_needed) cutter_->fail_waiting();
@@ -280,8 +280,8 @@ void Shipper::note_failure(const chain::Answer& answer) {
 bool Shipper::knows_counted_members() const {
   return std::ranges::all_of(roster_.seats(), [this](const Roster::Seat& seat) {
     const auto link = links_.find(seat.member.node);
-    return !seat.counted ||
-           (link != links_.end() && link->second.greeted == roster_.version() && !link->second.errand);
+    return !seat.counted || (link != links_.end() && link->second.greeted == roster_.version() &&
+                             !link->second.errand && cutter_->can_continue(link->second.position));
   });
 }
 
@@ -356,6 +356,7 @@ void Shipper::ship(Lock& lock) {
     }
     link.position = head->reached;
     link.is_current = true;
+    link.keeps = false;
     link.heard = now;
     link.trouble = chain::DONE;
     link.error.clear();
@@ -368,60 +369,6 @@ void Shipper::ship(Lock& lock) {
   ++batches_;
   backoff_.reset();
   if (roster_.may_acknowledge() && knows_counted_members()) acknowledge();
-}
-
-std::string Shipper::why_stalled() const {
-  if (roster_.is_fenced()) return "this volume has been taken over by another node";
-  if (!error_.empty()) return error_;
-  for (const Roster::Seat& seat : roster_.seats()) {
-    const auto link = links_.find(seat.member.node);
-    if (link != links_.end() && link->second.trouble != chain::DONE &&
-        (seat.counted || !roster_.may_acknowledge()))
-      return fmt::format("the replica on {} fails: {}", seat.member.node, link->second.error);
-  }
-  if (roster_.may_acknowledge()) return "";
-  if (!placement_) return "not all of the group's nodes have started";
-  if (roster_.seats().size() >= (roster_.is_reduced() ? 1 : plan_.replicas))
-    return "the replicas are being filled";
-  if (roster_.is_reduced()) return "no node is left to hold a replica";
-  return fmt::format("--replicas {} needs {} nodes, and the group has {}", plan_.replicas, plan_.replicas + 1,
-                     group_.members().size());
-}
-
-ChainStatus Shipper::status() const {
-  const Lock lock(mutex_);
-  ChainStatus status{.acknowledged_cut = acknowledged_cut_,
-                     .lag_bytes = unacknowledged_bytes_,
-                     .sent_bytes = sent_bytes_,
-                     .batches = batches_,
-                     .error = why_stalled()};
-  if (cutter_ != nullptr) {
-    status.position = cutter_->position();
-    // A change that only frees has no bytes yet, but is one.
-    status.lag_bytes += std::max<uint64_t>(cutter_->backlog_bytes(), cutter_->has_changes() ? 1 : 0);
-  }
-  if (behind_since_)
-    status.lag_seconds = std::chrono::duration<double>(Clock::now() - *behind_since_).count();
-  const Link unknown;
-  for (const Roster::Seat& seat : roster_.seats()) {
-    const auto found = links_.find(seat.member.node);
-    const Link& link = found == links_.end() ? unknown : found->second;
-    status.members.push_back({seat.member.node, state_of(seat, link), seat.member.warm,
-                              link.position.lineage == status.position.lineage ? link.position.cut : 0,
-                              link.sent_bytes, link.error});
-  }
-  const auto count = [&](const char* state) {
-    return std::ranges::count(status.members, state, &MemberStatus::state);
-  };
-  const bool is_forming = !roster_.is_reduced() && count("current") < plan_.replicas && error_.empty() &&
-                          (!placement_ || count("current") + count("filling") == plan_.replicas);
-  status.state = roster_.is_fenced()                 ? "fenced"
-                 : roster_.is_finished()             ? "finished"
-                 : is_forming                        ? "forming"
-                 : !status.error.empty()             ? "stalled"
-                 : count("current") < plan_.replicas ? "short"
-                                                     : "whole";
-  return status;
 }
 
 void Shipper::note_losses(const Losses& losses) {
