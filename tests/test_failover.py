@@ -199,7 +199,7 @@ def test_replica_whose_stand_in_cannot_start_is_kept(job, headpond, runtime_dir)
 
 
 def test_recovery_takes_what_the_stand_in_was_given_meanwhile(job, group, headpond):
-    n0, n1, n2 = job(3, "--no-fuse", replicas=1)
+    n0, _, n2 = job(3, "--no-fuse", replicas=1)
     destroy(headpond, "n1")
     [stand_in] = declare(n0, "n1")
     spare = group.start("spare", *group.common)
@@ -217,9 +217,11 @@ def test_recovery_takes_what_the_stand_in_was_given_meanwhile(job, group, headpo
 def test_zookeeper_finds_the_loss_of_a_node_that_only_holds_replicas(zookeeper, group, headpond):
     options = ["--no-fuse", "--replicas", 1, "--zookeeper", zookeeper, "--zookeeper-timeout", 2]
     group.count = 3
-    n0, _ = group.start("n0", *options), group.start("n2", *options)
+    n0 = group.start("n0", *options)
+    group.start("n2", *options)
     script = 'echo "${HEADPOND_STATE%/*}"; read -r end'
-    with running(headpond.path, "run", "--size", "64M", *group.options("n1"), *options, "--", "sh", "-c", script) as run:
+    options += ["--size", "64M", *group.options("n1")]
+    with running(headpond.path, "run", *options, "--", "sh", "-c", script) as run:
         n0.shell("echo one > file; sync .")
         assert list(members(n0)) == ["n1"]
         waiting = Node(headpond, run.first_line.rpartition("/")[2])

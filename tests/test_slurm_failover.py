@@ -47,8 +47,10 @@ def test_replicas_are_scheduled_cross_switches_and_may_be_warm(cluster):
 
 
 def test_stage_in_on_several_nodes_reads_its_source_once(cluster):
+    change_site(cluster, 'transport = "grpc"')  # Whose data does not come by read().
     (cluster.work / "input").write_bytes(bytes(range(256)) * (32 << 10))
-    probe = 'pid=$(headpond status | sed -n "s/^pid  *//p"); cmp input $HEADPOND_DIR/input && head -1 /proc/$pid/io'
+    probe = 'pid=$(headpond status | sed -n "s/^pid  *//p"); '
+    probe += "cmp input $HEADPOND_DIR/input && head -1 /proc/$pid/io"
     output = cluster.submit(f"srun sh -c '{probe}'", "--nodes=3", "--bb-stage-in=input").succeed()
     assert sorted(int(line.split()[1]) > 8 << 20 for line in output.splitlines()) == [False, False, True]
 
@@ -56,7 +58,9 @@ def test_stage_in_on_several_nodes_reads_its_source_once(cluster):
 def test_only_a_job_that_needs_a_group_has_one(cluster):
     status = ["--nodes=2", "--bb-size=32M", "srun", "-N1", "headpond", "status", "--json"]
     assert json.loads(cluster.run("salloc", *status, user="alice").stdout)["group"] is None
-    assert json.loads(cluster.run("salloc", "--bb-group", *status, user="alice").stdout)["group"]["nodes"] == 2
+    assert (
+        json.loads(cluster.run("salloc", "--bb-group", *status, user="alice").stdout)["group"]["nodes"] == 2
+    )
 
 
 def test_wrong_requests_for_replicas_are_refused_at_submission(cluster):
@@ -89,7 +93,8 @@ def test_epilog_stages_a_lost_node_out_and_keeps_it_if_that_fails(cluster):
 def test_node_whose_own_transfer_fails_still_stages_a_lost_one_out(cluster):
     change_site(cluster, 'drain-deadline = "12s"')
     (cluster.work / "locked").mkdir(mode=0o755)
-    script = WRITE + "headpond stage out --async out locked/out\n" + lose_n2(cluster) + "sleep 100"
+    failing = "date > $HEADPOND_DIR/log; headpond stage out --async log locked/log\n"
+    script = WRITE + failing + lose_n2(cluster) + "sleep 100"
     job = cluster.submit(script, "--nodelist=n1,n2", "--bb-size=32M", "--bb-replicas=1", STAGE_OUT)
     job.wait_for_output("has lost its buffer")
     cluster.run("scancel", job.id)

@@ -138,10 +138,14 @@ def cancelled(cluster, script, *options):
 
 def test_wrong_source_of_a_cancelled_job_keeps_every_buffer_that_was_written(cluster):
     change_site(cluster, 'drain-deadline = "3s"')
-    job = cancelled(cluster, WRITE_ON_EACH + "mkdir results; date > results/log\n", "--bb-stage-out=typo:results")
+    job = cancelled(
+        cluster, WRITE_ON_EACH + "mkdir results; date > results/log\n", "--bb-stage-out=typo:results"
+    )
     assert "cannot stage out typo" in job.output()
     for node in ("n1", "n2"):
-        cluster.run("headpond", "kept", "retry", f"job-{job.id}", f"--stage-out=out:{cluster.work}/new", node=node)
+        cluster.run(
+            "headpond", "kept", "retry", f"job-{job.id}", f"--stage-out=out:{cluster.work}/new", node=node
+        )
     assert files_in(cluster.work / "new") == {"n1": "data\n", "n2": "data\n"}
 
 

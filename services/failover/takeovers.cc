@@ -192,7 +192,7 @@ std::vector<std::string> Takeovers::fence_replicas(const HeldReplica& replica, u
   return nodes;
 }
 
-void Takeovers::hand_to(Takeover takeover, Clock::time_point since) {
+void Takeovers::hand_to(const Takeover& takeover, Clock::time_point since) {
   Message request;
   request.set_volume(takeover.volume());
   request.set_epoch(takeover.epoch());

@@ -27,7 +27,7 @@ class Takeovers {
 
   void take_over_from(const failover::Message& declaration);
   std::vector<std::string> fence_replicas(const HeldReplica& replica, uint64_t epoch);
-  void hand_to(failover::Takeover takeover, Clock::time_point since);
+  void hand_to(const failover::Takeover& takeover, Clock::time_point since);
   void answer_fence(const failover::Message& request, failover::Message& reply);
   void answer_take_over(const failover::Message& request);
 
