@@ -12,7 +12,8 @@ import pytest
 
 import support
 from buffers import describe_tree, started
-from groups import write_secret
+from groups import Node, write_secret
+from losses import declare
 from test_staging import make_varied_tree
 
 MIB = 1 << 20
@@ -302,3 +303,26 @@ def test_transfer_waits_for_a_node_of_a_host_file_that_is_yet_to_start(headpond,
         with started(headpond, *options, "--node", "b", name="b") as late:
             transfers(early, "wait", transfer)
             assert list(files_on(late)) == ["file"]
+
+
+def test_copied_file_is_replicated_and_a_lost_node_is_not_drained(group, headpond, tmp_path):
+    one, lost = group(2, "--no-fuse", "--replicas", "1")
+    one.shell("head -c 3000001 /dev/urandom >big")
+    one.stage("copy", "big", "n1:copy")
+    lost.shell("sync copy")
+    [stand_in] = declare(one, "n1")
+    served = Node(headpond, stand_in["buffer"])
+    assert served.shell("cksum <copy").stdout == one.shell("cksum <big").stdout
+    assert support.wait_until(lambda: lost.shell("touch x; sync x", status=None).returncode != 0)
+    said = one.stage("out", "copy", tmp_path / "stale", "--all-nodes", status=74).stderr
+    assert re.search("node n1: .*has been declared lost", said)
+    assert not (tmp_path / "stale").exists()
+
+
+def test_slurm_job_of_three_nodes_reads_its_input_once(cluster):
+    (cluster.work / "input").write_bytes(os.urandom(16 * MIB))
+    show = r"""pid=$(headpond status --json | grep -Po "\"pid\": *\K\d+"); grep rchar /proc/$pid/io"""
+    script = f"srun sh -c 'cmp input $HEADPOND_DIR/input && {{ {show}; }}'"
+    output = cluster.submit(script, "--nodes=3", "--bb-stage-in=input").succeed()
+    read = [int(count) > 16 * MIB for count in re.findall(r"rchar: (\d+)", output)]
+    assert sorted(read) == [False, False, True], output

@@ -31,8 +31,9 @@ std::string Links::call_bytes(const std::string& node, Method method, std::strin
     try {
       return group_.call_bytes(node, method, body, options);
     } catch (const CallFailure& failure) {
-      if (failure.kind() != CallFailure::Kind::kNoMethod || std::chrono::steady_clock::now() >= last_try)
-        throw;
+      if (failure.kind() != CallFailure::Kind::kNoMethod) throw;
+      if (std::chrono::steady_clock::now() >= last_try)
+        throw Failure(node + " has been declared lost, or its buffer is starting or stopping");
     }
   }
 }
