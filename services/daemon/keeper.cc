@@ -60,15 +60,11 @@ std::unique_ptr<fs::Pool> open_pool(const Home& home, bool resume) {
   const std::optional<Record> record = home.read_record();
   if (!record) throw Failure("there is no buffer in " + shell_quote(home.path()));
   std::string error;
-  std::unique_ptr<fs::Pool> pool = resume ? fs::Pool::resume(home.state_path(), error)
-                                          : fs::Pool::open({record->pool,
-                                                            home.state_path(),
-                                                            record->size_bytes,
-                                                            record->force_flush,
-                                                            mode_of(record->replication),
-                                                            record->replication.base,
-                                                            find_topology()},
-                                                           error);
+  std::unique_ptr<fs::Pool> pool =
+      resume ? fs::Pool::resume(home.state_path(), error)
+             : fs::Pool::open({record->pool, home.state_path(), record->size_bytes, record->force_flush,
+                               mode_of(record->replication), record->replication.base, find_topology()},
+                              error);
   if (!pool) throw Failure(error);
   return pool;
 }

@@ -118,7 +118,8 @@ void Roster::mend(const Placement& placement, const std::string& primary) {
       const bool is_warm =
           plan_.warm && warm == state.seats.end() && state.seats.size() + 1 == plan_.replicas;
       const auto loss = state.losses.find(*node);
-      state.seats.insert(warm, {{*node, is_warm, loss == state.losses.end() ? 0 : loss->second.epoch}});
+      const ChainMember member{*node, is_warm, loss == state.losses.end() ? 0 : loss->second.epoch};
+      state.seats.insert(warm, Seat{member});
     });
   }
 }
