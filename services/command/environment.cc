@@ -40,7 +40,8 @@ std::string preloadable(const std::string& library, const Home& home) {
 // AddressSanitizer refuses to start behind any preload, though ours replaces none of its functions.
 // The user's own options come last, and so win.
 std::string sanitizer_options() {
-  const std::string ours = "verify_asan_link_order=0", theirs = variable(kSanitizerVariable).value_or("");
+  const std::string ours = "verify_asan_link_order=0";
+  std::string theirs = variable(kSanitizerVariable).value_or("");
   if (theirs.starts_with(ours)) return theirs;
   return theirs.empty() ? ours : ours + ":" + theirs;
 }
