@@ -6,6 +6,7 @@
 #include <grpc/grpc.h>
 #include <grpc/grpc_security.h>
 #include <grpc/support/time.h>
+#include <malloc.h>
 
 #include <array>
 #include <condition_variable>
@@ -324,7 +325,12 @@ class GrpcLink final : public Link {
 
 std::unique_ptr<Link> open_link(const TransportOptions& options, uint16_t port) {
   static std::once_flag once;
-  std::call_once(once, grpc_init);
+  std::call_once(once, [] {
+    // Each MiB of bulk data gets buffers of its own. Given back to the kernel, they would halve its speed.
+    mallopt(M_MMAP_THRESHOLD, 8 << 20);
+    mallopt(M_TRIM_THRESHOLD, 32 << 20);
+    grpc_init();
+  });
   auto link = std::make_unique<GrpcLink>(options.host, port);
   if (link->address().empty()) return nullptr;
   return link;
