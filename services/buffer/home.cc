@@ -211,8 +211,13 @@ Descriptor Home::connect() const {
 }
 
 void Home::remove() const {
+  // A thread of the daemon's that is still at work may add or rename a file meanwhile.
+  constexpr int kAttempts = 10;
   std::error_code error;
-  std::filesystem::remove_all(path_, error);
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    std::filesystem::remove_all(path_, error);
+    if (!error) return;
+  }
 }
 
 }  // namespace headpond::services
