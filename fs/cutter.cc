@@ -30,11 +30,19 @@ uint64_t take(Shared<uint64_t>& word) {
 }
 
 template <typename Visit>
-void for_each_frozen_word(const Volume& volume, const Piece& piece, Visit visit) {
-  const uint64_t end = round_up(piece.offset + piece.bytes.size(), kBlockBytes) / kBlockBytes;
-  for_each_word(piece.offset / kBlockBytes, end, [&](uint64_t word, uint64_t blocks) {
-    visit(volume.marks(word / kWords).frozen[word % kWords], blocks);
-  });
+void for_each_frozen_word(const Volume& volume, uint64_t first, uint64_t end, Visit visit) {
+  for_each_word(first / kBlockBytes, round_up(end, kBlockBytes) / kBlockBytes,
+                [&](uint64_t word, uint64_t blocks) {
+                  visit(volume.marks(word / kWords).frozen[word % kWords], blocks);
+                });
+}
+
+// Both take every block that the bytes [first, end) touch.
+void freeze(const Volume& volume, uint64_t first, uint64_t end) {
+  for_each_frozen_word(volume, first, end, [](auto& word, uint64_t blocks) { word.fetch_or(blocks); });
+}
+void thaw(const Volume& volume, uint64_t first, uint64_t end) {
+  for_each_frozen_word(volume, first, end, [](auto& word, uint64_t blocks) { word.fetch_and(~blocks); });
 }
 
 }  // namespace
@@ -244,25 +252,21 @@ void Cutter::make_pieces(bool rough) {
   if (!frozen.empty() && !rough) journal_.has_frozen.set(1);
   for (const Range& range : frozen) {
     pieces_.push_back({range.offset, {volume_.data(Offset{range.offset}), range.length}});
-    if (rough) continue;
-    for_each_frozen_word(volume_, pieces_.back(), [](auto& word, uint64_t blocks) { word.fetch_or(blocks); });
+    if (!rough) freeze(volume_, range.offset, range.offset + range.length);
   }
 }
 
 // Only pieces of whole blocks are released early: another piece may lie in the same block as a shorter one.
 void Cutter::release(const Piece& piece) const {
   if (piece.bytes.data() != volume_.pool_base() + piece.offset) return;
-  const uint64_t first = round_up(piece.offset, kBlockBytes);
-  const uint64_t end = round_down(piece.offset + piece.bytes.size(), kBlockBytes);
-  for_each_word(first / kBlockBytes, end / kBlockBytes, [this](uint64_t word, uint64_t blocks) {
-    volume_.marks(word / kWords).frozen[word % kWords].fetch_and(~blocks);
-  });
+  thaw(volume_, round_up(piece.offset, kBlockBytes),
+       round_down(piece.offset + piece.bytes.size(), kBlockBytes));
 }
 
 void Cutter::release_pieces() {
   for (const Piece& piece : pieces_) {
     if (piece.bytes.data() != volume_.pool_base() + piece.offset) continue;
-    for_each_frozen_word(volume_, piece, [](auto& word, uint64_t blocks) { word.fetch_and(~blocks); });
+    thaw(volume_, piece.offset, piece.offset + piece.bytes.size());
   }
   journal_.has_frozen.set(0);
   pieces_.clear();
