@@ -21,7 +21,8 @@ struct PoolOptions {
   Replication replication = Replication::kOff;
   Position
       base;  // If the pool was a replica: what Replica::release gave. Its peers then need only what follows.
-  Topology topology;  // Counts only in DRAM: other media are where they are.
+  Access access = Access::kPlain;  // Any other needs a pool that holds a volume, and no replication.
+  Topology topology;               // Counts only in DRAM: other media are where they are.
 };
 
 // Every `error` is a sentence for the user, with the cause and the next step.

@@ -17,6 +17,12 @@ enum class Medium : uint32_t { kDram, kFile, kFsDax, kDevDax };
 // Whether a sync waits for the replicas. See journal.h.
 enum class Replication : uint32_t { kOff, kPessimistic, kOptimistic };
 
+enum class Access : uint8_t {
+  kPlain,
+  kCheckpointed,  // Blocks that were in use at opening are not used again. See retention.h.
+  kReadOnly,      // Nothing is written to the pool, and changes get EROFS. Many keepers may share the pool.
+};
+
 // A lock that names its owner's slot, with a version for readers that take no lock.
 struct Lock {
   static constexpr uint64_t kOwnerMask = 0xffff;  // The slot's index plus one.
