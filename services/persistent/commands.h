@@ -1,0 +1,31 @@
+// `headpond buffer ...`.
+#pragma once
+
+#include "services/command/commands.h"
+#include "services/persistent/store.h"
+
+namespace headpond::services {
+
+// As it was typed. Empty is not given.
+struct BufferCommand {
+  std::string verb;  // create, list, show, extend, commit or destroy.
+  std::string name;
+  std::string size;
+  std::string group;
+  std::string lifetime;
+  std::string store;
+  bool json = false;
+};
+
+// On the user's own store.
+int run_buffer_command(const BufferCommand& command);
+
+// The rest serves any store.
+int list_entries(const Store& store, Format format);
+void show_entry(const Store& store, const std::string& name, Format format);
+
+// Has this user's running buffer that writes `name` commit. False if there is none; throws if it fails.
+// `own_store` is as PersistentUse::store.
+bool commit_running(const std::string& name, const std::string& own_store);
+
+}  // namespace headpond::services
