@@ -31,10 +31,8 @@ endif()
 # The same code with a hook before every shared load and store. The linter sees it once, above.
 add_library(headpond_fs_hooked STATIC ${volume_sources} ${keeper_sources})
 set_target_properties(headpond_fs_hooked PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-if(HEADPOND_SANITIZE)
-  # Most of the time for these small files goes on their headers.
-  set_target_properties(headpond_fs_hooked PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 24)
-endif()
+# Most of the time for these small files goes on their headers.
+set_target_properties(headpond_fs_hooked PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 24)
 target_compile_definitions(headpond_fs_hooked PUBLIC HEADPOND_STORE_HOOK)
 target_compile_options(headpond_fs_hooked PRIVATE ${for_tests})
 target_include_directories(headpond_fs_hooked SYSTEM PRIVATE ${XXHASH_INCLUDE_DIRS})

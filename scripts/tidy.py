@@ -20,6 +20,7 @@ CONFIG = Path(__file__).resolve().parent.parent / ".clang-tidy"
 # The flags in the build tree are GCC's, and Clang does not know them all.
 LENIENCE = ["-Wno-unknown-warning-option", "-Wno-ignored-optimization-argument"]
 LENIENCE += ["-Wno-unused-command-line-argument"]
+PRECOMPILED = re.compile(r' -include (?:"[^"]*cmake_pch\.hxx"|\S*cmake_pch\.hxx)')
 # A guess at what a line defines at namespace scope. A wrong one only costs time.
 DEFINITION = re.compile(
     r"^(?:(?:class|struct|enum class|enum|using) (\w+)|(?=[\w\[])[^(={]*?[ *&](\w+) ?[(={\[])", re.MULTILINE
@@ -36,7 +37,7 @@ class Batch:
 def read_flags(build: Path) -> dict[Path, list[str]]:
     flags = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        words = shlex.split(entry["command"])
+        words = shlex.split(PRECOMPILED.sub("", entry["command"]))
         chosen = words[1 : words.index("-o")]
         flags[Path(entry["file"])] = [word for word in chosen if not re.match(r"-O|-g|-flto|-ffat", word)]
     return flags
