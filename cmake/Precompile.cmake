@@ -41,5 +41,13 @@ set_target_properties(headpond_services PROPERTIES PCH_WARN_INVALID OFF)
 
 add_library(headers_for_libraries STATIC ${empty_source})
 target_precompile_headers(headers_for_libraries PRIVATE ${standard_headers})
-share_headers(headers_for_libraries headpond_endpoint headpond_fs_testing headpond_fs_trials headpond_grpc
-  headpond_margo headpond_planner headpond_pool headpond_site)
+set(libraries headpond_endpoint headpond_fs_testing headpond_fs_trials headpond_grpc headpond_margo
+  headpond_planner headpond_pool headpond_site)
+share_headers(headers_for_libraries ${libraries})
+
+# A precompiled header loses the pragmas with which std::string silences these false alarms of the optimizer.
+foreach(target headpond_services ${libraries})
+  if(TARGET ${target})
+    target_compile_options(${target} PRIVATE -Wno-array-bounds -Wno-stringop-overflow -Wno-stringop-overread)
+  endif()
+endforeach()
