@@ -63,7 +63,8 @@ std::unique_ptr<fs::Pool> open_pool(const Home& home, bool resume) {
   std::unique_ptr<fs::Pool> pool =
       resume ? fs::Pool::resume(home.state_path(), error)
              : fs::Pool::open({record->pool, home.state_path(), record->size_bytes, record->force_flush,
-                               mode_of(record->replication), record->replication.base, find_topology()},
+                               mode_of(record->replication), record->replication.base, fs::Access::kPlain,
+                               find_topology()},
                               error);
   if (!pool) throw Failure(error);
   return pool;
