@@ -17,6 +17,10 @@ struct BufferCommand {
   bool json = false;
 };
 
+// The own store that the user has named: by the flag, by running in a buffer that has this persistent buffer
+// from it, or by the settings. Empty if there is none.
+std::string chosen_store(const BufferCommand& command);
+
 // On the user's own store.
 int run_buffer_command(const BufferCommand& command);
 

@@ -32,12 +32,10 @@ struct Damage {
 
 // Each is stored before the work that it stands for begins, so whoever finds it can do that work again.
 enum class EntryState : uint8_t {
-  kCreating,
   kVerified,     // The only state in which anybody is given the pool.
   kUnverified,   // `writer` has, or has had, the pool.
   kDamaged,      // It has failed, and is not saved yet.
   kRollingBack,  // It is saved.
-  kDestroying,
 };
 
 struct Entry {
@@ -47,7 +45,7 @@ struct Entry {
   uint64_t size_bytes = 0;
   int64_t created = 0;
   int64_t expires = kNever;
-  EntryState state = EntryState::kCreating;
+  EntryState state = EntryState::kVerified;
   int64_t verified = 0;  // When the checkpoint last moved.
   std::optional<Tenant> writer;
   std::vector<Tenant> readers;

@@ -34,6 +34,10 @@ class Custodian {
   // Takes `path` from whoever had it. The store made it, in a directory that only the store can write.
   virtual void give(const std::string& path, Party party, const Entry& entry) = 0;
 
+  // For pools that are not plain files. By default an empty file is made, and goes with the directory.
+  virtual void make_pool(const std::string& path, const Entry& entry);
+  virtual void remove_pool(const std::string& /*path*/) {}  // It may be missing.
+
   // Runs this program with these arguments as the verifier, who must be able to write in /dev/shm.
   virtual VerifierOutcome run_verifier(const std::vector<std::string>& arguments) = 0;
 };
@@ -49,7 +53,7 @@ struct NewEntry {
 // Those that return a string return what the user should know, such as a rollback, or nothing.
 class Store {
  public:
-  // The directory exists.
+  // Only create() needs the directory to exist.
   Store(std::string directory, Custodian& custodian)
       : directory_(std::move(directory)), custodian_(custodian) {}
 
@@ -78,6 +82,10 @@ class Store {
   // Moves the checkpoint, or throws and changes nothing. The tenant is the writer, and has paused the volume.
   void commit(const std::string& name, const std::string& tenant_id);
 
+  // The arguments with which commit() runs the verifier, for a custodian that runs it without the lock. It
+  // must see to it that no such verifier is left when the buffer is given back.
+  std::vector<std::string> commit_arguments(const std::string& name) const;
+
   // Removes the buffers that have expired and are not in use, and what a crash left half made. Never throws.
   std::string collect();
 
@@ -85,8 +93,6 @@ class Store {
   std::string describe(const std::string& name, const Damage& damage) const;
 
  private:
-  class Locked;
-
   std::string directory_;
   Custodian& custodian_;
 };
