@@ -60,7 +60,8 @@ Record make_record(const Home& home, const Settings& settings, const std::string
         "cannot put the buffer at {}: its pool or its state would be hidden\nGive --mount another path.",
         shell_quote(mount)));
   }
-  record.mount_mode = inspect_mount_point(mount);
+  record.mount_mode = inspect_mount_point(mount, home.name());
+  if (settings.mount.empty()) record.mount_mode = -1;  // A directory there is another node's, not the user's.
   record.replication = settings.replication;
   record.replication.prefault = settings.prefault;
   plan_replication(record, home.path(), settings.size_bytes);

@@ -130,8 +130,8 @@ void Buffer::join_group(bool is_new) {
 void Buffer::mount(std::string& notes) {
   if (record_.fuse) {
     detach_mount(record_.mount);  // That of a daemon which died.
-    make_mount_directory(record_);
     try {
+      make_mount_directory(record_);
       pool_.volume().set_mount_holder(holder_.get());
       mount_.emplace(pool_.volume(), holder_.get(), record_.mount, home_.path());
       return pool_.volume().set_mount(mount_->device(), true);
@@ -143,7 +143,7 @@ void Buffer::mount(std::string& notes) {
       update_record([](Record& record) { record.fuse = false; });
     }
   }
-  make_mount_marker(record_);
+  make_mount_marker(record_, home_.name());
   const auto minor = static_cast<unsigned>(std::stoul(digest(home_.path(), 2), nullptr, 16));
   pool_.volume().set_mount(makedev(kUnusedMajor, minor), false);
 }

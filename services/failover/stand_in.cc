@@ -99,7 +99,7 @@ void start_stand_in(const BufferParts& parts, const failover::News& news, failov
   std::string pool;
   std::string stranded;
   try {
-    const int mount_mode = inspect_mount_point(mount);
+    const int mount_mode = inspect_mount_point(mount, name);
     replica = release_safely(parts.replication, takeover.volume());
     stranded = stranded_path(parent_path(replica.pool), replica.volume);
     failover::Will will;

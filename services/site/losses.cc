@@ -85,6 +85,7 @@ void declare_lost_nodes(Control& control, const std::vector<std::string>& nodes)
 void keep_stand_ins(const Slot& slot, const Notes& notes) {
   for (const Home& home : stand_ins_of(home_of(slot))) {
     kill_daemons(home);
+    if (const Descriptor service = home.open_service()) Home::wait_for_end_of(service);
     std::optional<Record> record = home.read_record();
     if (!record) continue;
     std::vector<Route> owed = record->failover.planned;
