@@ -10,6 +10,9 @@ constexpr uint64_t kChunkBytes = kMaxFrameBytes / 2;
 constexpr size_t kMaxMessageBytes = 2048;  // Of a failure, which must fit in any link's frame.
 constexpr size_t kReplyOverheadBytes = sizeof(FrameHeader) + 4 * sizeof(uint64_t);
 constexpr uint64_t kMaxTimeLeftUs = uint64_t{1} << 50;
+// A read of a loan that has ended makes libfabric's tcp close the connection, with the other calls on it. So
+// a handler that has not heard from its caller for this long asks before it reads.
+constexpr auto kStaleAfter = std::chrono::milliseconds(20);
 
 [[noreturn]] void refuse(const std::string& why) { throw CallFailure(Kind::kRefused, why); }
 
@@ -44,6 +47,7 @@ class Endpoint::Visit final : public Incoming {
     if (size == 0) return;
     if (riding_.size() == readable_bytes()) return copy_spans({riding_.substr(offset)}, into);
     if (endpoint_.lends()) {
+      if (deadline_in({}) > fresh_until_.load(std::memory_order_relaxed)) call_back(kConfirm);
       endpoint_.link_->fetch(caller_.address, token_, offset, into, patience_);
       call_back(kConfirm);
       return;
@@ -73,7 +77,9 @@ class Endpoint::Visit final : public Incoming {
     const std::string contents = pack(pack(request_.sequence, offset, size, text));
     Answer answer = endpoint_.send({caller_, request_.session, endpoint_.next_sequence(request_.session),
                                     method, contents, patience_, 0, 0, std::move(bulk)});
-    if (answer.outcome != Outcome::kDone) throw CallFailure(Kind::kTimedOut, caller_.name + " has given up");
+    const bool goes_on = answer.outcome == Outcome::kDone;
+    fresh_until_.store(goes_on ? deadline_in(kStaleAfter) : Deadline(), std::memory_order_relaxed);
+    if (!goes_on) throw CallFailure(Kind::kTimedOut, caller_.name + " has given up");
     return answer;
   }
 
@@ -84,6 +90,7 @@ class Endpoint::Visit final : public Incoming {
   const Patience patience_;
   const std::string_view riding_;
   const std::string_view token_;
+  std::atomic<Deadline> fresh_until_ = deadline_in(kStaleAfter);
 };
 
 void Endpoint::serve(Method method, Handler handler) {

@@ -89,11 +89,14 @@ void serve_all(Transport& transport) {
   });
   transport.serve(kThrow,
                   [](std::string_view, Incoming&) -> std::string { throw Failure("no room", kExitStaging); });
-  transport.serve(kLate, [](std::string_view, Incoming& incoming) {
+  transport.serve(kLate, [&](std::string_view, Incoming& incoming) {
+    transport.call(incoming.caller(), kEcho, "", {incoming.deadline()});
     may_go_on.get_future().wait();
+    std::this_thread::sleep_for(50ms);
     std::string bytes(incoming.readable_bytes(), 'x');
+    bool pulled = !kind_of([&] { incoming.pull(0, {bytes}); });
     const bool pushed = !kind_of([&] { incoming.push(0, {bytes}); });
-    const bool pulled = !kind_of([&] { incoming.pull(0, {bytes}); });
+    pulled = pulled || !kind_of([&] { incoming.pull(0, {bytes}); });
     report.set_value(std::string(pushed ? "pushed" : "") + (pulled ? "pulled" : ""));
     return "";
   });
@@ -107,7 +110,7 @@ void serve_all(Transport& transport) {
   });
   transport.serve(kLend, [&](std::string_view, Incoming& incoming) {
     const std::string bytes(8 << 20, 'x');
-    transport.call(incoming.caller(), kEcho, "", {.deadline = deadline_in(1s), .readable = {bytes}});
+    transport.call(incoming.caller(), kEcho, "", {.deadline = deadline_in(4s), .readable = {bytes}});
     return "";
   });
   transport.serve(kOverrun, [](std::string_view, Incoming& incoming) {
@@ -182,6 +185,16 @@ class Transports : public testing::TestWithParam<const char*> {
     waitpid(pid_, nullptr, WUNTRACED);
   }
 
+  // On ofi+tcp the reads that were on their way may cost the connection, and a call that is on it.
+  void thaw_peer() {
+    kill(pid_, SIGCONT);
+    const bool may_lose_calls = std::string_view(GetParam()) == "margo:ofi+tcp";
+    for (const Deadline end = deadline_in(30s); may_lose_calls && deadline_in(0s) < end;) {
+      if (!kind_of([&] { EXPECT_EQ(call(kEcho, "back", {deadline_in(2s)}), "back"); })) return;
+    }
+    EXPECT_EQ(call(kEcho, "back"), "back");
+  }
+
   std::string call(Method method, std::string_view body = "", CallOptions options = {}) {
     if (options.deadline == Deadline()) options.deadline = deadline_in(30s);
     return own_->call(peer_, method, body, options);
@@ -243,14 +256,18 @@ TEST_P(Transports, FailuresAndRefusalsReachTheCallerAndHarmNothing) {
 }
 
 TEST_P(Transports, MemoryIsOutOfReachOnceItsCallHasEnded) {
-  call(kEcho);
+  std::atomic<bool> has_begun = false;
+  own_->withdraw(kEcho);
+  own_->serve(kEcho, [&](std::string_view, Incoming&) {
+    has_begun = true;
+    return "";
+  });
   std::string bytes(1 << 20, '\0');
   // Its handler still has time left.
-  const Deadline soon = deadline_in(100ms);
   const CallOptions options{
-      .readable = {bytes}, .writable = {bytes}, .abandon = [&] { return deadline_in(0s) > soon; }};
+      .readable = {bytes}, .writable = {bytes}, .abandon = [&] { return has_begun.load(); }};
   EXPECT_EQ(kind_of([&] { call(kLate, "", options); }), Kind::kTimedOut);
-  EXPECT_EQ(call(kReport), "");
+  EXPECT_EQ(call(kReport), "");  // The handler's attempts cost this call nothing.
   EXPECT_EQ(bytes.find('x'), std::string::npos);
   expect_mirrored(1 << 20, 2);
 }
@@ -264,13 +281,13 @@ TEST_P(Transports, APullFromACallerThatFreezesStoresNothingAfterItHasEnded) {
     pulled.set_value(kind_of([&] { incoming.pull(0, {bytes}); }));
     return "";
   });
-  std::jthread lender([&] { kind_of([&] { call(kLend, "", {deadline_in(1200ms)}); }); });
+  std::jthread lender([&](const std::stop_token& stop) {
+    kind_of([&] { call(kLend, "", {.abandon = [&] { return stop.stop_requested(); }}); });
+  });
   EXPECT_EQ(pulled.get_future().get(), Kind::kTimedOut);
   bytes.assign(bytes.size(), '\0');
-  kill(pid_, SIGCONT);
-  // A read of a loan that has ended may cost the connection, and the calls that are on it.
-  lender.join();
-  while (kind_of([&] { call(kEcho, "", {deadline_in(1s)}); })) continue;
+  lender = {};
+  thaw_peer();
   expect_mirrored(1 << 20, 2);
   EXPECT_EQ(bytes.find('x'), std::string::npos);
 }
@@ -279,8 +296,7 @@ TEST_P(Transports, CallsToAFrozenOrDeadPeerEnd) {
   call(kEcho);
   freeze_peer();
   EXPECT_EQ(kind_of([&] { call(kEcho, pattern(1 << 20), {deadline_in(100ms)}); }), Kind::kTimedOut);
-  kill(pid_, SIGCONT);
-  EXPECT_EQ(call(kEcho, "back"), "back");
+  thaw_peer();
   kill_peer();
   for (int i = 0; i < 2; ++i) EXPECT_EQ(kind_of([&] { call(kEcho); }), Kind::kUnreachable);
 }
