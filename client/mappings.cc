@@ -19,8 +19,8 @@ constexpr uint64_t kPastEveryPool = uint64_t{1} << 44;
 constexpr uint64_t kWindowBytes = 2 << 20;
 
 // With the access that the description has, so that the kernel refuses mprotect where it should.
-KernelFile open_pool(const Piece& piece) {
-  return {process.volume.pool_path(), piece.shared && is_writable(piece.description) ? O_RDWR : O_RDONLY};
+KernelFile open_pool(const Piece& piece, const char* path = process.volume.pool_path()) {
+  return {path, piece.shared && is_writable(piece.description) ? O_RDWR : O_RDONLY};
 }
 
 fs::Status map_blocks(const Piece& piece) {
@@ -171,7 +171,9 @@ bool Mappings::fill_around(uintptr_t address) {
 }
 
 long reserve_piece(const Piece& piece, int flags) {
-  const KernelFile pool = open_pool(piece);
+  // A grant cannot be mapped past its end, and the state file faults there just as well.
+  const bool is_device = process.volume.medium() == fs::Medium::kDevDax;
+  const KernelFile pool = is_device ? open_pool(piece, process.volume.state_path()) : open_pool(piece);
   if (!pool) return pool.number() == -EMFILE ? -ENFILE : pool.number();
   flags &= MAP_FIXED | MAP_FIXED_NOREPLACE | MAP_32BIT;
   return raw_syscall(SYS_mmap, piece.start, piece.length(), piece.protection,

@@ -2,6 +2,7 @@
 
 #include <libpmem.h>
 #include <linux/magic.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
@@ -9,9 +10,12 @@
 #include <array>
 #include <set>
 #include <system_error>
+#include <utility>
 
 #include "fs/pool.h"
+#include "fs/pool_device.h"
 #include "fs/transaction.h"
+#include "kmod/uapi.h"
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
@@ -113,16 +117,22 @@ std::string PoolFile::identify() {
     blank_ = file_bytes_ == 0 || (lseek(descriptor(), 0, SEEK_DATA) < 0 && errno == ENXIO);
     return "";
   }
-  size_t device_bytes = 0;
-  void* device =
-      S_ISCHR(status.st_mode) ? pmem_map_file(path_.c_str(), 0, 0, 0, &device_bytes, nullptr) : nullptr;
-  if (device == nullptr)
+  if (const std::optional<DaxDevice> device = examine_dax_device(status)) {
+    if (device->alignment_bytes > kBlockBytes) {
+      return "the device " + path_ + " can be mapped only in pieces of " +
+             std::to_string(device->alignment_bytes >> 20) +
+             " MiB, and a pool needs 4 KiB. Make its namespace with --align 4K, or use a grant of it (see: "
+             "headpond grant --help)";
+    }
+    file_bytes_ = device->bytes;
+  } else if (!S_ISCHR(status.st_mode) || ioctl(descriptor(), HEADPOND_GET_BYTES, &file_bytes_) != 0) {
     return "the pool " + path_ + " is neither a regular file nor a DAX device. Name one of those";
+  }
   medium_ = Medium::kDevDax;
-  file_bytes_ = device_bytes;
-  const std::string_view start(static_cast<const char*>(device), std::min(device_bytes, kChunkBytes));
-  blank_ = start.find_first_not_of('\0') == std::string_view::npos;
-  pmem_unmap(device, device_bytes);
+  const uint64_t start_bytes = std::min(file_bytes_, kChunkBytes);
+  if (std::string problem = map_bytes(start_bytes, false); !problem.empty()) return problem;
+  blank_ = std::string_view(base_, start_bytes).find_first_not_of('\0') == std::string_view::npos;
+  munmap(std::exchange(base_, nullptr), start_bytes);
   return "";
 }
 

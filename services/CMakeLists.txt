@@ -87,6 +87,7 @@ headpond_test(services_test
   LIBRARIES headpond_services)
 
 add_subdirectory(net)
+add_subdirectory(grant)
 add_subdirectory(group)
 add_subdirectory(failover)
 add_subdirectory(replication)
