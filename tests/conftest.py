@@ -20,10 +20,25 @@ def pytest_addoption(parser):
     parser.addoption("--transport", default="grpc", choices=TRANSPORTS, help="what groups of buffers use")
 
 
+def share_out(items):
+    """For a parallel run: a file's tests stay together, as do the cluster's, and long ones go first."""
+    for item in items:
+        if "testbed" in item.fixturenames:
+            item.add_marker("early")
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(
+                pytest.mark.xdist_group("slurm" if "testbed" in item.fixturenames else item.path.stem)
+            )
+    items.sort(key=lambda item: not item.get_closest_marker("early"))
+
+
+@pytest.hookimpl(tryfirst=True)  # Before xdist reads the groups.
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--soak"):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("soak")])
         items[:] = [item for item in items if not item.get_closest_marker("soak")]
+    if hasattr(config, "workerinput"):
+        share_out(items)
 
 
 @pytest.fixture(autouse=True)

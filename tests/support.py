@@ -13,6 +13,8 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("HEADPOND_BUILD", ROOT / "build")).resolve()
+# Time limits only end what hangs. They are written for a quiet machine, and stretched by this for a busy one.
+SLACK = 3
 
 
 def built(relative):
@@ -40,12 +42,12 @@ def execute(*command, status=0, env=None, cwd=None, stdin="", timeout=120):
         start_new_session=True,
     )
     try:
-        out, err = process.communicate(stdin, timeout)
+        out, err = process.communicate(stdin, timeout * SLACK)
     except subprocess.TimeoutExpired as late:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         said = ((late.stdout or b"") + (late.stderr or b"")).decode(errors="replace")
-        pytest.fail(f"not done after {timeout} s: {shlex.join(words)}\n{said}", pytrace=False)
+        pytest.fail(f"not done after {timeout * SLACK} s: {shlex.join(words)}\n{said}", pytrace=False)
     if status is not None and process.returncode != status:
         message = f"status {process.returncode}, not {status}: {shlex.join(words)}\n{out}{err}"
         pytest.fail(message.encode(errors="replace").decode(), pytrace=False)
@@ -54,7 +56,7 @@ def execute(*command, status=0, env=None, cwd=None, stdin="", timeout=120):
 
 def wait_until(condition, seconds=10):
     """Polls `condition`, and returns whether it came true in time."""
-    deadline = time.monotonic() + seconds
+    deadline = time.monotonic() + seconds * SLACK
     while not condition():
         if time.monotonic() > deadline:
             return False

@@ -79,7 +79,7 @@ def test_signal_is_forwarded_and_what_its_handler_writes_is_staged_out(job, name
     handler = f"""trap 'echo late > "$HEADPOND_DIR/out/file"; exit 9' {name}"""
     with running(*job(f"{handler}; echo ready; while :; do sleep 0.02; done")) as run:
         run.send_signal(signal.Signals[f"SIG{name}"])
-        assert run.wait(10) == 9
+        assert run.wait(60) == 9
     assert job.result.read_text() == "late\n"
 
 
@@ -105,7 +105,7 @@ def test_terminating_every_process_of_the_job_still_stages_out(job, headpond):
         daemon = listed(headpond)[0]["pid"]
         for pid in (parent_of(daemon), daemon, -run.pid):
             os.kill(pid, signal.SIGTERM)
-        assert run.wait(10) == 128 + signal.SIGTERM
+        assert run.wait(60) == 128 + signal.SIGTERM
     assert job.result.read_text() == "saved\n"
 
 
@@ -142,7 +142,7 @@ def test_data_is_staged_out_though_the_daemon_was_killed(job, headpond, fuse_opt
         daemon = listed(headpond)[0]["pid"]
         for pid in [parent_of(daemon)] * keeper_too + [daemon]:
             os.kill(pid, signal.SIGKILL)
-        assert run.communicate("go\n", 10)[1] == ""
+        assert run.communicate("go\n", 60)[1] == ""
         assert run.returncode == 0
     assert job.result.read_text() == "saved\n"
 
@@ -150,7 +150,7 @@ def test_data_is_staged_out_though_the_daemon_was_killed(job, headpond, fuse_opt
 def test_buffer_of_a_running_job_is_not_stopped_by_mistake(job, headpond):
     with running(*job("echo ready; read line")) as run:
         assert "in use" in headpond("stop", listed(headpond)[0]["name"], status=1).stderr
-        run.communicate("go\n", 10)
+        run.communicate("go\n", 60)
     assert job.result.read_text() == "saved\n"
 
 
@@ -171,7 +171,7 @@ def test_run_inside_a_run_has_its_own_buffer_and_a_daemon_without_the_preload(he
         assert len({buffer["mount"] for buffer in buffers}) == 2
         for buffer in buffers:
             assert "libheadpond.so" not in Path(f"/proc/{buffer['pid']}/maps").read_text()
-        run.communicate("go\n", 10)
+        run.communicate("go\n", 60)
 
 
 @pytest.mark.parametrize("launcher", ["mpiexec.mpich", "mpiexec.openmpi"])

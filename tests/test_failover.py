@@ -166,7 +166,7 @@ def test_last_replica_of_a_silent_node_is_not_dropped(job, headpond, tmp_path):
 
 
 def test_stale_replica_does_not_replace_newer_output(job, headpond, tmp_path):
-    n0, n1 = job(2, "--no-fuse", "--sync-timeout", 1, replicas=1)
+    n0, n1 = job(2, "--no-fuse", "--sync-timeout", 4, replicas=1)
     n0.kill()
     n1.shell("echo newer > out/deep/n1")
     n1.stage("out", "out", tmp_path / "results")
@@ -215,7 +215,7 @@ def test_recovery_takes_what_the_stand_in_was_given_meanwhile(job, group, headpo
 
 
 def test_zookeeper_finds_the_loss_of_a_node_that_only_holds_replicas(zookeeper, group, headpond):
-    options = ["--no-fuse", "--replicas", 1, "--zookeeper", zookeeper, "--zookeeper-timeout", 2]
+    options = ["--no-fuse", "--replicas", 1, "--zookeeper", zookeeper, "--zookeeper-timeout", 5]
     group.count = 3
     n0 = group.start("n0", *options)
     group.start("n2", *options)
@@ -243,7 +243,7 @@ def test_mistakes_are_refused(job, headpond):
 
 
 def test_zookeeper_finds_a_lost_node_but_not_a_restarted_daemon(zookeeper, job, headpond):
-    n0, n1, n2 = job(3, "--no-fuse", "--zookeeper", zookeeper, "--zookeeper-timeout", 4)
+    n0, n1, n2 = job(3, "--no-fuse", "--zookeeper", zookeeper, "--zookeeper-timeout", 7)
     assert failover(n0)["detection"] == "zookeeper"
     n2.kill_daemon()  # Its session would expire no later than that of n1.
     before = tree(n1)
@@ -259,7 +259,7 @@ def test_zookeeper_finds_a_lost_node_but_not_a_restarted_daemon(zookeeper, job, 
 def test_run_waits_for_other_nodes_and_stages_a_lost_one_out(zookeeper, group, headpond, tmp_path):
     group.count = 2
     options = ["--size", "64M", "--no-fuse", "--replicas", 1, "--stage-out", f"out:{tmp_path}/results"]
-    options += ["--zookeeper", zookeeper, "--zookeeper-timeout", 3]
+    options += ["--zookeeper", zookeeper, "--zookeeper-timeout", 5]
     script = f'cd "$HEADPOND_DIR"; {FILL} echo "${{HEADPOND_STATE%/*}}"; cd /; read -r end'
     with contextlib.ExitStack() as stack:
 

@@ -240,7 +240,7 @@ def test_lock_excludes_the_other_route_until_its_holder_is_killed(buffer, headpo
             lock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         threading.Timer(0.2, holder.kill).start()
         lock(file, fcntl.LOCK_EX)
-        assert holder.wait(5) == -signal.SIGKILL
+        assert holder.wait(60) == -signal.SIGKILL
         attempt = f"import fcntl; fcntl.{kind}(open('f', 'r+'), fcntl.LOCK_EX | fcntl.LOCK_NB)"
         assert "BlockingIOError" in buffer.shell('"$@"', sys.executable, "-c", attempt, status=1).stderr
     buffer.shell('"$@"', sys.executable, "-c", attempt)
@@ -311,7 +311,7 @@ def test_waits_for_locks_hold_up_nothing_and_can_be_interrupted(buffer):
         waiters = [subprocess.Popen(["flock", path, "true"]) for _ in range(20)]
         assert support.execute("flock", "--timeout", "0.3", path, "true", status=1, timeout=10)
         assert [waiter.poll() for waiter in waiters] == [None] * 20
-    assert [waiter.wait(10) for waiter in waiters] == [0] * 20
+    assert [waiter.wait(60) for waiter in waiters] == [0] * 20
 
 
 def test_killed_daemon_is_restarted_and_its_mount_comes_back(buffer, headpond):
@@ -323,7 +323,7 @@ def test_killed_daemon_is_restarted_and_its_mount_comes_back(buffer, headpond):
             with pytest.raises(OSError, match="not connected"):
                 os.read(old, 1)
             LIBC.close(old)
-        writer.communicate("go\n", 10)
+        writer.communicate("go\n", 60)
     assert (buffer.path / "direct").read_text() == "before\nafter\n"
     assert int(buffer.shell("stat -c %d .").stdout) == buffer.path.stat().st_dev
     assert Path("/proc/self/mountinfo").read_text().count(f" {buffer.path} ") == 1
@@ -369,7 +369,7 @@ def test_daemon_that_is_killed_under_load_loses_no_file_lock_or_space(buffer, he
             for name in churners:
                 before = newest(name)
                 assert support.wait_until(lambda name=name, before=before: newest(name) > before), name
-        counts = {name: int(process.communicate("", 10)[0]) for name, process in churners.items()}
+        counts = {name: int(process.communicate("", 60)[0]) for name, process in churners.items()}
     for name, count in counts.items():
         for number in range(max(count - 19, 0), count):
             assert (buffer.path / name / str(number % 20)).read_bytes() == b"%10d" % number * 2000

@@ -137,7 +137,7 @@ def test_bytes_that_are_no_request_harm_nothing(group):
     pid, port = second.status()["pid"], int(second.address().rpartition(":")[2])
     for sent in [b"", b"GET / HTTP/1.0\r\n\r\n", bytes(100), b"\xff" * (3 << 20)]:
         with (
-            socket.create_connection(("127.0.0.1", port), timeout=1) as stranger,
+            socket.create_connection(("127.0.0.1", port), timeout=3) as stranger,
             contextlib.suppress(OSError),
         ):
             stranger.sendall(sent)

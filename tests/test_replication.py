@@ -71,7 +71,7 @@ def test_every_member_has_what_was_synced(group, headpond):
 
 
 def test_changes_through_fuse_and_mappings_arrive(group, needs_fuse, compile_program):
-    first, second = group(2, "--replicas", "1", "--sync-timeout", "1")
+    first, second = group(2, "--replicas", "1", "--sync-timeout", "4")
     settle(first)
     with open(first.path / "by-fuse", "wb", buffering=0) as file:
         file.write(b"through the kernel")
@@ -105,7 +105,7 @@ def test_optimistic_mode_never_sends_a_file_that_is_gone(group, compile_program)
 
 
 def test_a_cut_off_primary_writes_on_and_its_syncs_fail(group):
-    first, second, third = group(3, "--replicas", "1", "--sync-timeout", "1", "--no-fuse")
+    first, second, third = group(3, "--replicas", "1", "--sync-timeout", "4", "--no-fuse")
     settle(first)
     first.shell(write("early", 8))
     with silenced(second):

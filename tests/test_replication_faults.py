@@ -19,7 +19,7 @@ from network import Network, address
 
 WRITERS = ["a", "b"]
 HISTORY = Path(__file__).with_name("history.py")
-SYNC_TIMEOUT = 2
+SYNC_TIMEOUT = 4
 FAULTS = ["kill_primary", "kill_member", "cut_member", "cut_primary", "delay", "lose"]
 
 

@@ -23,7 +23,7 @@ namespace headpond::kill_test {
 namespace {
 
 constexpr int kWriters = 4;
-constexpr int kPatienceSeconds = 20;
+constexpr int kPatienceSeconds = 60;
 
 class Team {
  public:
