@@ -34,6 +34,9 @@ inline void add_buffer_commands(CLI::App& app, std::function<int()>& action,
   create->add_option("--size", command.size, "As 100G")->required()->type_name("SIZE");
   create->add_option("--group", command.group, "Its group (default: your own)")->type_name("GROUP");
   add_lifetime(create);
+  create->add_option("--medium", command.medium, "Under Slurm: one of the site's pools")->type_name("POOL");
+  create->add_option("--nodes", command.nodes, "Under Slurm: on how many nodes (default: 1)")->type_name("N");
+  create->add_option("--nodelist", command.node_list, "Under Slurm: on which nodes")->type_name("NODES");
   add("list", "List them");
   add("show", "Show one, and who holds it");
   add_lifetime(add("extend", "Give one a new lifetime"))->required();

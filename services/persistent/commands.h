@@ -15,6 +15,11 @@ struct BufferCommand {
   std::string lifetime;
   std::string store;
   bool json = false;
+
+  // For a Slurm site's.
+  std::string medium;
+  std::string nodes;
+  std::string node_list;
 };
 
 // The own store that the user has named: by the flag, by running in a buffer that has this persistent buffer
