@@ -150,7 +150,7 @@ long carry_out(const iocb& block) {
 // The proxy goes first, so that a request which the kernel has no room for is not carried out.
 long submit_ours(aio_context_t context, const iocb* original, const iocb& block) {
   // Without its magic number, other threads that would read the ring themselves call io_getevents.
-  Ring& ring = *reinterpret_cast<Ring*>(context);
+  Ring& ring = *user_pointer(reinterpret_cast<Ring*>(context));
   if (ring.magic == Ring::kMagic) ring.magic = 0;
 
   Proxy* proxy = [&] {
@@ -177,19 +177,19 @@ long submit_ours(aio_context_t context, const iocb* original, const iocb& block)
 long submit_one(const Request& request) {
   const auto context = request.argument<aio_context_t>(0);
   const iocb* original = *request.argument<const iocb* const*>(2);
-  const iocb block = *original;
+  const iocb block = *user_pointer(original);
   const int number = static_cast<int>(block.aio_fildes);
-  if (!descriptors().knows(number)) return call_kernel(request.call);
+  if (!descriptors().knows(number)) return call_kernel_inside(request.call);
   const bool polls = block.aio_lio_opcode == IOCB_CMD_POLL;
   const long status = with_description(
       number, [&](fs::Description description) { return polls ? 0 : check_request(block, description); });
   if (status != 0) return status == kPassOn ? -EBADF : status;
-  if (polls) return call_kernel(request.call);
+  if (polls) return call_kernel_inside(request.call);
 
   const long result = submit_ours(context, original, block);
   // Before Linux 4.18 AIO cannot poll.
   if (result != -EINVAL || !settings.mounted || lend_to_kernel(number) != 0) return result;
-  return call_kernel(request.call);
+  return call_kernel_inside(request.call);
 }
 
 void count_collector(int change) {
@@ -203,9 +203,9 @@ long submit_async(const Request& request) {
   static constexpr Rule kSubmitOne{submit_one};
   const long count = request.argument<long>(1);
   if (request.argument<aio_context_t>(0) == 0 || count <= 0) return kPassOn;
-  const std::span blocks(request.argument<const iocb* const*>(2), count);
+  const std::span blocks = request.array<const iocb* const>(2, count);
   const auto is_ours = [](const iocb* block) {
-    return block != nullptr && descriptors().knows(static_cast<int>(block->aio_fildes));
+    return block != nullptr && descriptors().knows(static_cast<int>(user_pointer(block)->aio_fildes));
   };
   if (std::ranges::none_of(blocks, is_ours)) return kPassOn;
   for (long index = 0; index < count; ++index) {

@@ -48,7 +48,7 @@ void fill_statx(const struct stat& status, const timespec& birth, struct statx& 
 
 // The accessed and the modified time, from whichever form the call has them in.
 fs::Status read_times(const Request& request, std::array<timespec, 2>& times) {
-  const void* given = request.after_operand<const void*>(0);
+  const void* given = request.after_operand<const char*>(0);
   for (size_t index = 0; index < times.size(); ++index) {
     timespec& time = times[index];
     if (given == nullptr) {
@@ -76,13 +76,14 @@ bool is_valid(const timespec& time) {
 
 long stat(const Request& request) {
   if ((request.flags() & ~kStatFlags) != 0) return -EINVAL;
-  auto* result = request.after_operand<struct stat*>(0);
+  const auto result = [&] { return request.after_operand<struct stat*>(0); };
   if ((request.flags() & AT_EMPTY_PATH) != 0) {  // This is how some versions of glibc make fstat.
     const char* text = request.argument<const char*>(1);
     const int number = request.argument<int>(0);
-    if (text != nullptr && text[0] == '\0' && number >= 0) return stat_descriptor(number, result);
+    if (text != nullptr && text[0] == '\0' && number >= 0) return stat_descriptor(number, result());
   }
-  return with_node(request, [&](fs::Node node) { return as_result(fs::stat(self.session, node, *result)); });
+  return with_node(request,
+                   [&](fs::Node node) { return as_result(fs::stat(self.session, node, *result())); });
 }
 
 long stat_open_file(const Request& request) {

@@ -36,6 +36,9 @@ Handler change_directory, change_to_open_directory, get_directory;
 // mapping_calls.cc
 Handler map, unmap, remap, protect, sync_mapping, advise_mapping, remap_pages;
 
+// key.cc
+Handler free_key, protect_with_key;
+
 // fork.cc and exec.cc
 Handler clone, execute, exit;
 

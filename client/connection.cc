@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "client/settings.h"
+#include "client/user_memory.h"
 #include "fs/description.h"
 #include "fs/holder.h"
 
@@ -44,7 +45,7 @@ void read_credentials() {
 
 fs::Status attach() {
   if (process.attached.load(std::memory_order_relaxed)) return 0;
-  if (const fs::Status status = process.volume.attach(settings.state_path)) {
+  if (const fs::Status status = process.volume.attach(settings.state_path, key.number)) {
     static constinit bool said = false;
     if (status == EMFILE || status == ENFILE) return status;
     if (!said) {
@@ -58,6 +59,7 @@ fs::Status attach() {
     said = true;
     return EIO;
   }
+  shared_range.set(process.volume.pool_base(), process.volume.mapped_bytes());
   raw_syscall(SYS_madvise, &fork_mark, sizeof fork_mark, MADV_WIPEONFORK);
   process.attached.store(true, std::memory_order_release);
   return 0;

@@ -39,7 +39,9 @@ template <Direction kDirection>
   const auto length = request.argument<size_t>(2);
   return with_description(request.argument<int>(0), [&](fs::Description description) -> long {
     if (length > SSIZE_MAX) return -EFAULT;
-    const iovec buffer{request.argument<void*>(1), std::min(length, kMaxTransferBytes)};
+    auto* bytes = reinterpret_cast<void*>(request.call.args[1]);
+    const iovec buffer{bytes, shared_range.bytes_before(bytes, std::min(length, kMaxTransferBytes))};
+    if (buffer.iov_len == 0 && length != 0) return -EFAULT;
     const long result = move<kDirection>(description, {&buffer, 1}, offset);
     // Unlike readv, read refuses a directory even when it is asked for nothing.
     if (length == 0 && result == 0 && S_ISDIR(fs::type_of(self.session, description))) return -EISDIR;
@@ -47,18 +49,22 @@ template <Direction kDirection>
   });
 }
 
-// Drops the buffers that would take the total past the limit. `part` is room for one that is cut short.
+// Drops the buffers that would take the total past the limit, or reach the pool. `part` is room for one that
+// is cut short.
 fs::Status limit_total(std::span<const iovec>& buffers, iovec& part) {
   if (std::ranges::any_of(buffers, [](const iovec& buffer) { return buffer.iov_len > SSIZE_MAX; }))
     return EINVAL;
   size_t total = 0;
   for (size_t index = 0; index < buffers.size(); ++index) {
-    if (total + buffers[index].iov_len > kMaxTransferBytes) {
-      part = {buffers[index].iov_base, kMaxTransferBytes};
+    const iovec& buffer = buffers[index];
+    const size_t usable = shared_range.bytes_before(buffer.iov_base, buffer.iov_len);
+    if (usable < buffer.iov_len || total + usable > kMaxTransferBytes) {
+      if (total + usable == 0) return EFAULT;
+      part = {buffer.iov_base, std::min(usable, kMaxTransferBytes)};
       buffers = total > 0 ? buffers.first(index) : std::span<const iovec>(&part, 1);
       break;
     }
-    total += buffers[index].iov_len;
+    total += usable;
   }
   return 0;
 }
@@ -77,7 +83,7 @@ long move_vector(const Request& request) {
       return -EBADF;
     const auto count = request.argument<unsigned>(2);
     if (count > IOV_MAX) return -EINVAL;
-    std::span buffers(request.argument<const iovec*>(1), count);
+    std::span buffers = request.array<const iovec>(1, count);
     iovec part{};
     if (const fs::Status status = limit_total(buffers, part)) return as_result(status);
     if (std::ranges::all_of(buffers, [](const iovec& buffer) { return buffer.iov_len == 0; })) return 0;

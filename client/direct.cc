@@ -19,17 +19,18 @@ long with_whole_file(const Request& request, fs::Follow follow, const Inside& in
 }
 
 long serve_get(const Request& request) {
-  const std::span buffer(request.argument<char*>(1), request.argument<size_t>(2));
   return with_whole_file(request, fs::Follow::kYes, [&](fs::Path& path) {
+    const std::span buffer = request.array<char>(1, request.argument<size_t>(2));
     return as_result(fs::get_file(self.session, self.credentials, path, buffer));
   });
 }
 
 long serve_put(const Request& request) {
-  const std::string_view bytes(request.argument<const char*>(1), request.argument<size_t>(2));
-  if (bytes.size() > file_size_limit()) return kPassOn;
+  const auto size = request.argument<size_t>(2);
+  if (size > file_size_limit()) return kPassOn;
   const mode_t mode = DEFFILEMODE & ~context().umask.load(std::memory_order_relaxed);
   return with_whole_file(request, fs::Follow::kNo, [&](fs::Path& path) {
+    const std::string_view bytes(request.array<const char>(1, size).data(), size);
     return as_result(fs::put_file(self.session, self.credentials, path, mode, bytes));
   });
 }

@@ -120,6 +120,7 @@ long cross(const Request& request, const hook::Call& call) {
   Crossing crossing;
   if (const fs::Status status = crossing.prepare()) return as_result(status);
   if (!in_vfork_child() && self.session.active()) {
+    open_gate();
     self.session.end();
     self.connected = false;
   }
@@ -228,7 +229,7 @@ long calls::exit(const Request& request) {
   // Other threads could be in calls to the last.
   if (!table.has_open() || in_vfork_child() || !single_threaded()) return kPassOn;
   table.for_each([](int, Entry& entry) { release_entry(entry); });
-  return call_kernel(request.call);
+  return call_kernel_inside(request.call);
 }
 
 }  // namespace headpond::client

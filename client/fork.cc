@@ -87,7 +87,7 @@ long fork_with_holder(const hook::Call& call) {
   const KernelFile token(settings.state_path, O_RDONLY);
   const auto holder = token ? fs::create_holder(self.session, token.number()) : fs::Error{-token.number()};
   if (holder && retain_all(*holder) != 0) return -ENOMEM;
-  const long result = call_kernel(call);
+  const long result = call_kernel_inside(call);
   if (result == 0) {
     forget_parent();
     fork_mark.intact = holder && keep_holder(*holder, token.number()) == 0;
@@ -100,7 +100,7 @@ long fork_process(const hook::Call& call) {
   const Locked table_locked(descriptors().mutex()), mappings_locked(mappings.mutex());
   const Locked process_locked(process.mutex);
   if (connected) return fork_with_holder(call);
-  const long result = call_kernel(call);
+  const long result = call_kernel_inside(call);
   if (result == 0) {
     forget_parent();
     fork_mark.intact = !holds_anything();
@@ -184,7 +184,7 @@ void follow_vfork() {
   if (!in_vfork_child()) return;
   // The child may have been killed inside a call.
   const bool cut_short = self.frame != nullptr;
-  if (cut_short && self.session.active()) self.session.abandon();
+  if (cut_short) abandon_call();
   if (cut_short) self.holding.store(false, std::memory_order_relaxed);
   serve({}, kEnd);
 }

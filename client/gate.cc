@@ -14,6 +14,12 @@ void deliver_held_signal() {
   raw_syscall(SYS_rt_sigprocmask, SIG_SETMASK, &mask, nullptr, sizeof mask);
 }
 
+void abandon_call() {
+  if (!self.session.active()) return;
+  open_gate();
+  self.session.abandon();
+}
+
 void finish_frame(Frame& frame) {
   if (frame.used != nullptr) DescriptorTable::finish_use(*frame.used);
   frame.used = nullptr;
@@ -31,7 +37,7 @@ void finish_frame(Frame& frame) {
     result = rule.handler(Request(call, rule));
     if (result == kPassOn && (rule.traits & Rule::kMakesDescriptor) != 0) release_spares();
   } else {
-    if (self.session.active()) self.session.abandon();
+    abandon_call();
     result = -EFAULT;
   }
   if (frame.used != nullptr || frame.borrowed_count != 0) [[unlikely]]
@@ -48,7 +54,7 @@ void finish_frame(Frame& frame) {
     enter(frame);
     result = rule.handler(Request(call, rule));
   } else {
-    if (self.session.active()) self.session.abandon();
+    abandon_call();
     result = -EFAULT;
   }
   finish_frame(frame);

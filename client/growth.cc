@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "client/calls.h"
+#include "client/gate.h"
 #include "client/stand_in.h"
 #include "fs/attributes.h"
 #include "fs/description.h"
@@ -48,7 +49,7 @@ long write_within(fs::Description description, std::span<const iovec> buffers, i
 
 // A vfork child's limit is not its parent's, and the program that it starts reads its own.
 long limit_changed(const Request& request) {
-  const long result = call_kernel(request.call);
+  const long result = call_kernel_inside(request.call);
   if (!in_vfork_child()) decide_on_watching_growth();
   return result;
 }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "client/calls.h"
+#include "client/gate.h"
 #include "client/location.h"
 
 namespace headpond::client::calls {
@@ -55,7 +56,7 @@ long set_umask(const Request& request) {
 // libc makes these calls in every thread, so each hears of the change.
 long change_identity(const Request& request) {
   self.connected = false;
-  return call_kernel(request.call);
+  return call_kernel_inside(request.call);
 }
 
 long end_thread(const Request& /*request*/) {

@@ -2,6 +2,7 @@
 #include <sys/stat.h>
 
 #include "client/calls.h"
+#include "client/gate.h"
 #include "client/mappings.h"
 #include "client/open_file.h"
 #include "client/settings.h"
@@ -101,9 +102,9 @@ long map_file(const Request& request, fs::Description description) {
 // FUSE refuses to share a mapping, but if the file is the buffer's then we can.
 long map_foreign(const Request& request) {
   const long result = [&] {
-    if ((request.argument<int>(3) & MAP_FIXED) == 0) return call_kernel(request.call);
+    if ((request.argument<int>(3) & MAP_FIXED) == 0) return call_kernel_inside(request.call);
     const Locked locked(mappings.mutex());
-    return overwrite(Range::of(request), [&] { return call_kernel(request.call); });
+    return overwrite(Range::of(request), [&] { return call_kernel_inside(request.call); });
   }();
   if (result != -ENODEV || !settings.mounted) return result;
   const int number = request.argument<int>(4);
@@ -225,7 +226,7 @@ long map(const Request& request) {
 long unmap(const Request& request) {
   const Range range = Range::of(request);
   const Locked locked(mappings.mutex());
-  return range.is_ours() ? overwrite(range, [&] { return call_kernel(request.call); }) : kPassOn;
+  return range.is_ours() ? overwrite(range, [&] { return call_kernel_inside(request.call); }) : kPassOn;
 }
 
 long remap(const Request& request) {
@@ -239,7 +240,7 @@ long remap(const Request& request) {
     return old.length() == 0 ? map_again(old.start, length, flags, wanted)
                              : remap_ours(old, length, flags, wanted);
   if (wanted == 0) return kPassOn;
-  return overwrite(Range::of(wanted, length), [&] { return call_kernel(request.call); });
+  return overwrite(Range::of(wanted, length), [&] { return call_kernel_inside(request.call); });
 }
 
 long protect(const Request& request) {
@@ -247,7 +248,7 @@ long protect(const Request& request) {
   const Locked locked(mappings.mutex());
   if (!range.is_ours() || connect() != 0) return kPassOn;
   if (mappings.cut(range.start, range.end) != 0) return -ENOMEM;
-  const long result = call_kernel(request.call);
+  const long result = call_kernel_inside(request.call);
   if (result != 0) return result;
   for (Piece& piece : mappings.overlapping(range.start, range.end)) {
     if (piece.filled && piece.shared && (piece.protection & PROT_WRITE) != 0)

@@ -173,20 +173,20 @@ long rename(const Request& request) {
 long read_link(const Request& request) {
   const int size = request.after_operand<int>(1);
   if (size <= 0) return -EINVAL;
-  const std::span buffer(request.after_operand<char*>(0), size);
+  const auto buffer = [&] { return request.array<char>(request.rule.first.last() + 1, size); };
   const char* text = request.argument<const char*>(request.rule.first.path);
   if (text[0] == '/' && may_be_process_link(text)) {
-    if (const long result = read_process_link(text, buffer); result != kPassOn) return result;
+    if (const long result = read_process_link(text, buffer()); result != kPassOn) return result;
   }
   const long result = with_path(request, fs::Follow::kNo, [&](fs::Path& path) {
     return act_on_path(path, self.credentials, fs::Follow::kNo,
-                       [&](fs::Node node) { return as_result(fs::read_link(self.session, node, buffer)); });
+                       [&](fs::Node node) { return as_result(fs::read_link(self.session, node, buffer())); });
   });
   return result == -EINVAL && text[0] == '\0' ? -ENOENT : result;
 }
 
 long read_directory(const Request& request) {
-  const std::span buffer(request.argument<char*>(1), request.argument<unsigned>(2));
+  const std::span buffer = request.array<char>(1, request.argument<unsigned>(2));
   const bool old_layout = request.call.number == SYS_getdents;
   return with_description(request.argument<int>(0), [&](fs::Description description) -> long {
     if (is_path_only(description)) return -EBADF;

@@ -59,12 +59,14 @@ long take_over(const Request& /*request*/) {
   process.uses_ring.store(settings.mounted && has_liburing(), std::memory_order_relaxed);
   decide_on_watching_growth();
   fork_mark.intact = true;
+  if (settings.wants_gate) claim_key(is_first);
 
   const Text<fs::kMaxPathBytes> plan_cache(directory_part(settings.state_path));
   if (const char* failure = hook::install(dispatch, hooked_calls(), plan_cache.c_str())) {
     complain({"cannot hook this program's system calls: ", failure, "\n          ",
               settings.mounted ? "It reaches the buffer through FUSE, which is slower."
                                : "It cannot reach the buffer. Start the buffer with FUSE."});
+    if (key.number != 0) raw_syscall(SYS_pkey_free, std::exchange(key, {}).number);
   } else {
     static constexpr Rule kTakeOver{take_over};
     start_signals(!is_first);

@@ -18,7 +18,7 @@ namespace {
 using Words = std::span<const char* const>;
 
 Words words_at(long address) {
-  const auto* words = reinterpret_cast<const char* const*>(address);
+  const auto* words = user_pointer(reinterpret_cast<const char* const*>(address));
   size_t count = 0;
   while (words != nullptr && words[count] != nullptr) ++count;
   return {words, count};

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <climits>
+#include <span>
 
 #include "client/hook/hook.h"
 #include "client/kernel.h"
+#include "client/user_memory.h"
 #include "fs/types.h"
 
 namespace headpond::client {
@@ -47,13 +49,19 @@ class Request {
  public:
   Request(const hook::Call& call, const Rule& rule) : call(call), rule(rule) {}
 
+  // A pointer is good for one object, or for reading a string. See user_pointer.
   template <typename T>
   T argument(int index) const {
     if constexpr (std::is_pointer_v<T>) {
-      return reinterpret_cast<T>(call.args[index]);
+      return user_pointer(reinterpret_cast<T>(call.args[index]));
     } else {
       return static_cast<T>(call.args[index]);
     }
+  }
+
+  template <typename T>
+  std::span<T> array(int index, size_t count) const {
+    return {user_pointer(reinterpret_cast<T*>(call.args[index]), count * sizeof(T)), count};
   }
 
   // Counting from the end of the first operand, where chmod, fchmod and fchmodat agree.
@@ -81,6 +89,7 @@ long as_result(const fs::Result<T>& result) {
   return result ? static_cast<long>(*result) : as_result(result.error());
 }
 
+// Requires the gate to be closed, since the kernel follows the program's pointers with this thread's rights.
 [[gnu::always_inline]] inline long call_kernel(const hook::Call& call) {
   const auto& args = call.args;
   return hook::raw_syscall6(call.number, args[0], args[1], args[2], args[3], args[4], args[5]);

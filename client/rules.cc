@@ -121,7 +121,9 @@ constexpr void add_memory_calls(Table& table) {
   table[SYS_mmap] = {calls::map, fd(4), {}, Rule::kTouchesMemory};
   table[SYS_munmap] = {.handler = calls::unmap, .traits = Rule::kTouchesMemory};
   table[SYS_mremap] = {.handler = calls::remap, .traits = Rule::kAlways};
-  add(table, {SYS_mprotect, SYS_pkey_mprotect}, {.handler = calls::protect, .traits = Rule::kTouchesMemory});
+  table[SYS_mprotect] = {.handler = calls::protect, .traits = Rule::kTouchesMemory};
+  table[SYS_pkey_mprotect] = {.handler = calls::protect_with_key, .traits = Rule::kAlways};
+  table[SYS_pkey_free] = {.handler = calls::free_key, .traits = Rule::kAlways};
   table[SYS_msync] = {.handler = calls::sync_mapping, .traits = Rule::kTouchesMemory};
   table[SYS_madvise] = {.handler = calls::advise_mapping, .traits = Rule::kTouchesMemory};
   table[SYS_remap_file_pages] = {.handler = calls::remap_pages, .traits = Rule::kTouchesMemory};

@@ -25,6 +25,17 @@ std::string_view find_variable(char** environment, std::string_view name) {
   return "";
 }
 
+// As the command reads its settings.
+bool is_true(std::string_view word) {
+  constexpr std::string_view kBlanks = " \t\r\n";
+  word.remove_prefix(std::min(word.find_first_not_of(kBlanks), word.size()));
+  word.remove_suffix(word.size() - (word.find_last_not_of(kBlanks) + 1));
+  const auto lower = [](char letter) { return letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter; };
+  return std::ranges::any_of(
+      std::array<std::string_view, 4>{"1", "true", "yes", "on"},
+      [&](std::string_view truth) { return std::ranges::equal(word, truth, {}, lower); });
+}
+
 bool usable(std::string_view path) {
   return path.size() > 1 && path.size() < fs::kMaxPathBytes && path[0] == '/';
 }
@@ -58,6 +69,7 @@ bool read_settings(char** environment) {
   std::memcpy(settings.mount_path, mount.data(), mount.size());
   settings.mount_bytes = mount.size();
   std::memcpy(settings.state_path, state.data(), state.size());
+  settings.wants_gate = !is_true(find_variable(environment, "HEADPOND_NO_GATE"));
   return examine_mount();
 }
 

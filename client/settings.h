@@ -14,6 +14,7 @@ namespace headpond::client {
 struct Settings {
   // Whether the kernel serves the mount path through FUSE. If not, that path is a regular file.
   bool mounted;
+  bool wants_gate;
   uint32_t mount_bytes;
   dev_t mount_device;
   ino_t mount_inode;

@@ -131,8 +131,8 @@ bool absorb_fault(int signal, const siginfo_t& info, ucontext_t& context) {
   greg_t* registers = context.uc_mcontext.gregs;
   const auto address = reinterpret_cast<uintptr_t>(info.si_addr);
   if (self.frame != nullptr) {
-    const auto shared = reinterpret_cast<uintptr_t>(process.volume.pool_base());
-    if (address - shared < process.volume.mapped_bytes()) return false;  // Not the user's memory.
+    // With the gate open, it is not a pointer of the user's that has led there.
+    if (shared_range.overlaps(info.si_addr, 1) && !met_closed_gate(signal, info)) return false;
     // As if the faulting code had called it. Returning there, and not jumping, restores the signal mask.
     constexpr greg_t kRedZone = 128;
     registers[REG_RSP] = ((registers[REG_RSP] - kRedZone) & ~greg_t{15}) - 8;
@@ -146,6 +146,18 @@ bool absorb_fault(int signal, const siginfo_t& info, ucontext_t& context) {
     return true;
   }
   return false;
+}
+
+// The program's own handler is passed over: it could carry on, with pointers that are known to be wild.
+void end_for_stray_access(siginfo_t* info, ucontext_t& context) {
+  uint64_t& mask = *reinterpret_cast<uint64_t*>(&context.uc_sigmask);
+  mask = ~uint64_t{0};
+  raw_syscall(SYS_rt_sigprocmask, SIG_SETMASK, &mask, nullptr, sizeof mask);
+  report_stray_access(*info, context);
+  const Action by_default{};
+  exchange_action(SIGSEGV, &by_default, nullptr);
+  send_again(SIGSEGV, info);
+  mask = ~bit(SIGSEGV);  // It comes on the return, so that a core shows the instruction itself.
 }
 
 // From 2.41, glibc's handler acts only on a thread that is in glibc's own system call, so send it there.
@@ -162,6 +174,7 @@ void wrapper(int signal, siginfo_t* info, void* context) {
   const bool is_fault = (bit(signal) & kFaults) != 0;
   const bool from_instruction = (bit(signal) & kTraps) != 0 && info->si_code > 0;
   if (from_instruction && is_fault && absorb_fault(signal, *info, interrupted)) return;
+  if (met_closed_gate(signal, *info)) return end_for_stray_access(info, interrupted);
   if (self.frame != nullptr && !from_instruction && signal != SIGABRT) return hold(signal, info, interrupted);
 
   if (signal == kCancelSignal) note_cancellation(interrupted);

@@ -20,6 +20,7 @@ long lend(int number) {
 // Calls `visit` with each descriptor that a message carries, until it returns an error.
 template <typename Visit>
 long for_each_right(msghdr message, const Visit& visit) {
+  message.msg_control = user_pointer(static_cast<char*>(message.msg_control), message.msg_controllen);
   for (cmsghdr* header = CMSG_FIRSTHDR(&message); header != nullptr; header = CMSG_NXTHDR(&message, header)) {
     if (header->cmsg_level != SOL_SOCKET || header->cmsg_type != SCM_RIGHTS) continue;
     const size_t room =

@@ -147,7 +147,7 @@ long calls::get_directory(const Request& request) {
   if (const fs::Status status = add_mount_path(path, node, true)) return as_result(status);
   const size_t bytes = path.view().size() + 1;
   if (bytes > request.argument<size_t>(1)) return -ERANGE;
-  std::memcpy(request.argument<char*>(0), path.c_str(), bytes);
+  std::memcpy(request.array<char>(0, bytes).data(), path.c_str(), bytes);
   return static_cast<long>(bytes);
 }
 

@@ -21,10 +21,9 @@ long with_name(const Request& request, const Act& act) {
 }  // namespace
 
 long get_xattr(const Request& request) {
-  const std::span value(request.argument<char*>(2),
-                        std::min<size_t>(request.argument<size_t>(3), XATTR_SIZE_MAX));
+  const size_t size = std::min<size_t>(request.argument<size_t>(3), XATTR_SIZE_MAX);
   return with_name(request, [&](fs::Node node, std::string_view name) {
-    return as_result(fs::get_xattr(self.session, self.credentials, node, name, value));
+    return as_result(fs::get_xattr(self.session, self.credentials, node, name, request.array<char>(2, size)));
   });
 }
 
@@ -33,17 +32,16 @@ long set_xattr(const Request& request) {
   const int flags = request.argument<int>(4);
   if ((flags & ~(XATTR_CREATE | XATTR_REPLACE)) != 0) return -EINVAL;
   if (size > XATTR_SIZE_MAX) return -E2BIG;
-  const std::string_view value(size == 0 ? "" : request.argument<const char*>(2), size);
+  const std::string_view value(size == 0 ? "" : request.array<const char>(2, size).data(), size);
   return with_name(request, [&](fs::Node node, std::string_view name) {
     return as_result(fs::set_xattr(self.session, self.credentials, node, name, value, flags));
   });
 }
 
 long list_xattrs(const Request& request) {
-  const std::span names(request.argument<char*>(1),
-                        std::min<size_t>(request.argument<size_t>(2), XATTR_LIST_MAX));
+  const size_t size = std::min<size_t>(request.argument<size_t>(2), XATTR_LIST_MAX);
   return with_node(request, [&](fs::Node node) {
-    return as_result(fs::list_xattrs(self.session, self.credentials, node, names));
+    return as_result(fs::list_xattrs(self.session, self.credentials, node, request.array<char>(1, size)));
   });
 }
 

@@ -26,10 +26,24 @@ uint64_t reserved_bytes(const StateLayout& layout) {
   return layout.total_bytes + round_up(layout.pool_bytes / kChunkBytes, kBlockBytes);
 }
 
-Status map_at(uint64_t address, uint64_t bytes, int flags, long descriptor) {
-  const long result =
-      os::call(SYS_mmap, address, bytes, PROT_READ | PROT_WRITE, flags | MAP_FIXED, descriptor, 0L);
-  return result < 0 ? static_cast<Status>(-result) : 0;
+Status give_key(uint64_t address, uint64_t bytes, long protection, long key) {
+  return static_cast<Status>(-os::call(SYS_pkey_mprotect, address, bytes, protection, key));
+}
+
+// With a key, there is no moment at which another thread could reach the pages without it.
+Status map_at(uint64_t address, uint64_t bytes, int flags, long descriptor, int key = 0) {
+  const long protection = PROT_READ | PROT_WRITE;
+  const long result = os::call(SYS_mmap, address, bytes, key != 0 ? PROT_NONE : protection, flags | MAP_FIXED,
+                               descriptor, 0L);
+  if (result < 0) return static_cast<Status>(-result);
+  return key != 0 ? give_key(address, bytes, protection, key) : 0;
+}
+
+// The kernel marks a lifeline with the rights of the thread that dies, and libc writes to it whenever the
+// program locks a robust mutex of its own. The lifelines have whole pages to themselves.
+Status take_key_off_lifelines(uint64_t base, const StateLayout& layout) {
+  return give_key(base + raw(layout.lifelines), layout.slot_count * sizeof(Lifeline), PROT_READ | PROT_WRITE,
+                  0);
 }
 
 }  // namespace
@@ -43,7 +57,7 @@ void Volume::load_libraries(const char* state_path) {
   }
 }
 
-Status Volume::attach(const char* state_path) {
+Status Volume::attach(const char* state_path, int key) {
   const size_t length = std::strlen(state_path);
   if (length >= sizeof(state_path_)) return ENAMETOOLONG;
   const os::File state(state_path, O_RDWR);
@@ -55,10 +69,10 @@ Status Volume::attach(const char* state_path) {
     media_.use(persistence);
   }
   std::memcpy(state_path_, state_path, length + 1);
-  return map(state.descriptor(), header);
+  return map(state.descriptor(), header, key);
 }
 
-Status Volume::map(int state, const StateHeader& header) {
+Status Volume::map(int state, const StateHeader& header, int key) {
   const os::File pool(header.pool_path, O_RDWR);
   if (pool.error() != 0) return pool.error();
   struct stat identity;
@@ -75,9 +89,10 @@ Status Volume::map(int state, const StateHeader& header) {
   if (base < 0) return static_cast<Status>(-base);
   const uint64_t table = base + layout.total_bytes;
   const int sharing = header.medium == Medium::kFsDax ? MAP_SHARED_VALIDATE | MAP_SYNC : MAP_SHARED;
-  Status error = map_at(base, layout.pool_bytes, sharing, pool.descriptor());
+  Status error = map_at(base, layout.pool_bytes, sharing, pool.descriptor(), key);
   if (error == 0)
-    error = map_at(base + layout.pool_bytes, layout.total_bytes - layout.pool_bytes, MAP_SHARED, state);
+    error = map_at(base + layout.pool_bytes, layout.total_bytes - layout.pool_bytes, MAP_SHARED, state, key);
+  if (error == 0 && key != 0) error = take_key_off_lifelines(base, layout);
   if (error == 0) error = map_at(table, reserved - layout.total_bytes, MAP_PRIVATE | MAP_ANONYMOUS, -1);
   if (error != 0) {
     os::call(SYS_munmap, base, reserved);

@@ -24,7 +24,8 @@ class Volume {
   void load_libraries(const char* state_path);
 
   // Maps a pool that its keeper has opened. EPROTO if another version of Headpond made the state file.
-  Status attach(const char* state_path);
+  // With a protection key, which this thread must have open, all but the lifelines carry that key.
+  Status attach(const char* state_path, int key = 0);
   void detach();  // Every Session of this process must have ended.
   bool attached() const { return base_ != nullptr; }
 
@@ -112,7 +113,7 @@ class Volume {
   void set_probe_descriptor(int descriptor) { probe_descriptor_plus_one_ = descriptor + 1; }
 
  private:
-  Status map(int state, const StateHeader& header);
+  Status map(int state, const StateHeader& header, int key);
   void map_chunk(uint64_t chunk) const;
 
   char* base_ = nullptr;

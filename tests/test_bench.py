@@ -158,10 +158,13 @@ def test_every_suite_runs_and_leaves_nothing(headpond, tmpfs_dir, tmp_path):
     report = json.loads((tmp_path / "out.json").read_text())
 
     missing = {name for name in ["ior", "mdtest"] if not shutil.which(name)}
+    if not json.loads(headpond("doctor", "--json").stdout)["gate"]["available"]:
+        missing.add("gate")
     assert {name for name, suite in report["suites"].items() if suite["not_run"]} == missing
     assert {result["suite"] for result in report["results"]} == report["suites"].keys() - missing
     assert all(result["median_ns"] > 0 for result in report["results"])
     with_goals = {"calls", "large", "scale", "recovery", "tar", "replication", "spread", "takeover"}
+    with_goals |= {"gate"} - missing
     assert {goal["suite"] for goal in report["goals"]} == with_goals
     assert not list(tmpfs_dir.iterdir())
     assert json.loads(headpond("list", "--json").stdout) == []

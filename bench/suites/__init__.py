@@ -9,6 +9,7 @@ from suites import (
     calls,
     fio,
     fxmark,
+    gate,
     get_put,
     git,
     ior,
@@ -34,6 +35,7 @@ class Suite(NamedTuple):
 
 SUITES = {
     "calls": Suite("Single calls", calls.run),
+    "gate": Suite("The gate", gate.run),
     "large": Suite("Large reads and writes", large.run),
     "scale": Suite("Millions of files", scale.run),
     "recovery": Suite("Recovery", recovery.run),

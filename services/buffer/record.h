@@ -4,6 +4,7 @@
 #include "services/buffer/transfers.h"
 #include "services/failover/plan.h"
 #include "services/group/plan.h"
+#include "services/persistent/use.h"
 #include "services/replication/types.h"
 
 namespace headpond::services {
@@ -17,6 +18,7 @@ struct Record {
   std::string mount;
   int mount_mode = -1;  // Of the empty directory that was at the mount path, or -1 if nothing was.
   bool fuse = true;
+  bool gate = true;  // Wanted. It also takes protection keys.
 
   uint64_t bandwidth = 0;  // Of all transfers together, in bytes a second. 0 is no limit.
   std::string job;         // Shared with the buffers on the job's other nodes. Empty if there are none.
@@ -32,6 +34,9 @@ struct Record {
   std::string failure;
 
   FailoverPlan failover;
+
+  PersistentUse persistent;  // Has no name for a scratch buffer.
+  std::vector<PersistentUse> beside;
 };
 
 }  // namespace headpond::services

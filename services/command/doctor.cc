@@ -11,8 +11,11 @@
 #include "services/base/system.h"
 #include "services/base/text.h"
 #include "services/buffer/capacity.h"
+#include "services/command/gate.h"
 #include "services/command/report.h"
+#include "services/command/settings.h"
 #include "services/fuse/mount.h"
+#include "services/grant/grant.h"
 #include "services/net/transport.h"
 
 namespace headpond::services {
@@ -77,22 +80,44 @@ Finding dax() {
     const std::string device = "/dev/" + entry.path().filename().string();
     if (access(device.c_str(), R_OK | W_OK) == 0) found += " " + device;
   }
+  for (const auto& entry : std::filesystem::directory_iterator(grant_path(""), error)) {
+    if (access(entry.path().c_str(), R_OK | W_OK) == 0) found += " " + entry.path().string();
+  }
   for (const MountEntry& mount : read_mounts()) {
     for (const std::string& option : split(mount.options, ",")) {
       if (option == "dax" || option == "dax=always") found += " " + shell_quote(mount.point);
     }
   }
-  return {"dax", !found.empty(),
-          found.empty() ? "no DAX device or file system that this user can use" : "for --pool:" + found,
-          "With persistent memory: ndctl create-namespace -m devdax (or -m fsdax, mounted with -o dax)."};
+  return {
+      "dax", !found.empty(),
+      found.empty() ? "no DAX device or file system that this user can use" : "for --pool:" + found,
+      "With persistent memory: ndctl create-namespace -m devdax -a 4K (or -m fsdax, mounted with -o dax)."};
 }
 
 Finding protection_keys() {
-  const int key = pkey_alloc(0, 0);
-  if (key >= 0) pkey_free(key);
-  return {"protection_keys", key >= 0,
-          key >= 0 ? "the processor and the kernel have them" : "the kernel grants none",
+  const bool found = has_protection_keys();
+  return {"protection_keys", found,
+          found ? "the processor and the kernel have them" : "the kernel grants none",
           "They need a processor with PKU, and a hypervisor that passes it on. Buffers work without them."};
+}
+
+Finding gate() {
+  try {
+    const bool wanted = !load_settings({}).no_gate;
+    const char* reason = why_no_gate(wanted);
+    return {"gate", reason == nullptr, reason != nullptr ? reason : "on: a stray store cannot reach a pool",
+            wanted ? "Buffers work without it, but a program's stray store can damage them."
+                   : "Unset HEADPOND_NO_GATE, and take no-gate out of the settings file."};
+  } catch (const Failure& failure) {
+    return {"gate", false, split(failure.what(), "\n").at(0),
+            "Put that setting right: no buffer starts with it."};
+  }
+}
+
+Finding controller() {
+  const bool loaded = controller_is_loaded();
+  return {"controller", loaded, loaded ? "the kernel module is loaded" : "the kernel module is not loaded",
+          "Only jobs that share a DAX device need it. Install it with DKMS, and run: modprobe headpond"};
 }
 
 // Tries it, on one page of shared memory.
@@ -132,8 +157,8 @@ Finding transport() {
 }  // namespace
 
 int examine_machine(Format format) {
-  const std::vector<Finding> findings = {memory(), preload(),         fuse(),     huge_pages(),
-                                         dax(),    protection_keys(), transport()};
+  const std::vector<Finding> findings = {memory(),          preload(), fuse(),      huge_pages(), dax(),
+                                         protection_keys(), gate(),    transport(), controller()};
   report_findings(findings, format);
   const bool can_run = findings[0].available && (findings[1].available || findings[2].available);
   return can_run ? 0 : kExitFailure;

@@ -8,6 +8,7 @@
 #include "services/base/failure.h"
 #include "services/base/system.h"
 #include "services/base/text.h"
+#include "services/command/gate.h"
 
 namespace headpond::services {
 namespace {
@@ -69,6 +70,7 @@ Variables variables_for(const Home& home, const Record& record) {
   if (access(library.c_str(), R_OK) == 0) {
     variables[kPreloadVariable] = preload_list(preloadable(library, home));
     variables[kSanitizerVariable] = sanitizer_options();
+    if (!record.gate) variables[kNoGateVariable] = "1";
     return variables;
   }
   const std::string missing = fmt::format("cannot read {}: {}", shell_quote(library), error_text(errno));

@@ -11,6 +11,7 @@
 #include "services/command/stage.h"
 #include "services/daemon/daemon.h"
 #include "services/failover/command_line.h"
+#include "services/grant/command_line.h"
 #include "services/site/command_line.h"
 
 namespace headpond::services {
@@ -28,6 +29,7 @@ class CommandLine {
     add_inspection();
     add_failover_commands(app_, action_);
     add_site_commands(app_, action_);
+    add_grant_commands(app_, action_);
   }
 
   int run(std::vector<std::string> words) {
@@ -217,6 +219,7 @@ class CommandLine {
     value("mount", "DIR", "Where programs find the buffer (default: under /tmp)");
     flag("prefault", "Wait until the whole pool is backed");
     flag("no-fuse", "Serve only programs under the preload");
+    flag("no-gate", "Do not guard the pool from stray stores with a protection key");
     value("stage-in", "SRC[:DST]", "Copy into the buffer at the start; repeatable; @FILE is a manifest");
     value("stage-out", "SRC:DST", "Copy out of the buffer at the end; repeatable; @FILE is a manifest");
     value("expand", "LETTER=TEXT", "What %LETTER stands for in the paths to stage; repeatable");

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "services/base/text.h"
+#include "services/command/gate.h"
 
 namespace headpond::services {
 namespace {
@@ -156,6 +157,7 @@ Json json_of(const BufferStatus& status) {
           {"pid", served ? Json(status.pid) : Json()},
           {"mount", status.record.mount},
           {"fuse", status.record.fuse},
+          {"gate", why_no_gate(status.record.gate) == nullptr},
           {"pool", status.record.pool},
           {"medium", text_or_null(status.medium)},
           {"size_bytes", status.record.size_bytes},
@@ -233,6 +235,8 @@ void report_status(const BufferStatus& status, Format format) {
   print_field("state", status.state);
   print_field("mount", status.record.mount + (status.record.fuse ? "" : " (without FUSE)"));
   print_field("pool", status.record.pool);
+  const char* no_gate = why_no_gate(status.record.gate);
+  print_field("gate", no_gate == nullptr ? "on" : std::string("off: ") + no_gate);
   if (status.pid != 0) {
     const fs::Activity& done = status.activity;
     print_field("medium", status.medium);

@@ -21,6 +21,7 @@ constexpr std::array kNames = {"size",
                                "mount",
                                "prefault",
                                "no-fuse",
+                               "no-gate",
                                "stage-in",
                                "stage-out",
                                "expand",
@@ -131,6 +132,8 @@ Settings interpret(const GivenSettings& given) {
       settings.prefault = truth(setting);
     } else if (name == "no-fuse") {
       settings.no_fuse = truth(setting);
+    } else if (name == "no-gate") {
+      settings.no_gate = truth(setting);
     } else if (name == "stage-in") {
       settings.stage_in = setting.values;
     } else if (name == "stage-out") {

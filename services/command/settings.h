@@ -9,6 +9,7 @@
 
 #include "services/buffer/routes.h"
 #include "services/group/settings.h"
+#include "services/persistent/use.h"
 #include "services/replication/types.h"
 
 namespace headpond::services {
@@ -19,6 +20,7 @@ struct Settings {
   std::string mount;
   bool prefault = false;
   bool no_fuse = false;
+  bool no_gate = false;
   std::vector<std::string> stage_in;
   std::vector<std::string> stage_out;
   Placeholders placeholders;
@@ -27,6 +29,8 @@ struct Settings {
   GroupSettings group;
   ReplicationPlan replication;
   FailoverPlan failover;
+  std::vector<PersistentUse> persistent;
+  std::string store;
 };
 
 struct GivenSetting {

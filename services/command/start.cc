@@ -13,6 +13,7 @@
 #include "services/command/commands.h"
 #include "services/command/control.h"
 #include "services/command/environment.h"
+#include "services/command/gate.h"
 #include "services/command/launcher.h"
 #include "services/command/manifest.h"
 #include "services/command/report.h"
@@ -50,6 +51,7 @@ Record make_record(const Home& home, const Settings& settings, const std::string
                 .force_flush = variable("PMEM_IS_PMEM_FORCE") == "1",
                 .mount = mount,
                 .fuse = !settings.no_fuse,
+                .gate = !settings.no_gate,
                 .bandwidth = settings.bandwidth,
                 .job = settings.job,
                 .started_ns = file_clock_ns(),
@@ -160,6 +162,7 @@ int run_in_new_buffer(const Settings& settings, const std::vector<std::string>& 
   if (launch) of_rank.group.launch = identity;
   Entered entered = enter(control, of_rank, launch.has_value(), false);
   unbound.reset();
+  if (!settings.no_gate) unsetenv(kNoGateVariable);  // A flag has overruled it.
   int status = 0;
   try {
     status = run_guarded(command, environment_with(variables_for(control.home(), entered.status.record)));
