@@ -23,6 +23,7 @@ enum class Verb : uint32_t {
   kWait,
   kCancel,
   kFailover,
+  kCommit,
 };
 
 struct Request {
@@ -53,6 +54,7 @@ struct BufferStatus {
   std::vector<HeldReplica> held;
   std::vector<TransferStatus> transfers;
   FailoverStatus failover;
+  uint64_t retained_bytes = 0;
 };
 
 struct Reply {

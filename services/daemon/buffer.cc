@@ -164,6 +164,7 @@ Reply Buffer::handle(const Request& request, const Caller& caller) {
     case Verb::kTransfers: return {.transfers = stager_->statuses(request.transfers)};
     case Verb::kWait: stager_->wait(request.transfers, caller, reply); return reply;
     case Verb::kCancel: stager_->cancel(request.transfers, reply); return reply;
+    case Verb::kCommit: break;
   }
   throw Failure("the daemon does not know this request");
 }
