@@ -1,10 +1,13 @@
 #include <dlfcn.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include <array>
 #include <csignal>
 #include <filesystem>
 
+#include "services/base/descriptor.h"
 #include "services/base/system.h"
 #include "services/base/text.h"
 #include "services/net/transport.h"
@@ -38,6 +41,19 @@ class KeptSignals {
   std::array<struct sigaction, SIGSYS> actions_{};
 };
 
+// Mercury names its socket after the process, and cannot start if one that was killed had the same id.
+// In another PID namespace a living one may have it too.
+void remove_traces_of_namesake() {
+  const std::string id = std::to_string(getpid()) + "-0";
+  sockaddr_un place{.sun_family = AF_UNIX};
+  ("/tmp/na_sm-" + id + "/sock").copy(place.sun_path, sizeof place.sun_path - 1);
+  const Descriptor probe(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  if (connect(probe.get(), reinterpret_cast<const sockaddr*>(&place), sizeof place) != 0 &&
+      errno == ECONNREFUSED) {
+    remove_traces_of("na+sm://" + id);
+  }
+}
+
 }  // namespace
 
 void remove_traces_of(const std::string& address) {
@@ -60,6 +76,7 @@ std::vector<std::string> installed_transports() {
 }
 
 std::unique_ptr<Transport> open_transport(const TransportOptions& options) {
+  if (options.transport.ends_with("sm")) remove_traces_of_namesake();
   const std::string back_end = options.transport.substr(0, options.transport.find(':'));
   const std::string path = back_end == "grpc" || back_end == "margo" ? module_path(back_end) : "";
   if (path.empty()) {

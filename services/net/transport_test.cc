@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <gtest/gtest.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <atomic>
@@ -124,6 +125,11 @@ void serve_all(Transport& transport) {
 
 TEST(TransportPeer, DISABLED_Serves) {
   const std::vector<std::string> words = split(variable("HEADPOND_TEST_PEER").value_or(""), " ");
+  if (words.at(0) == "margo:na+sm") {  // What a killed process with this id would have left.
+    const std::string traces = "/tmp/na_sm-" + std::to_string(getpid()) + "-0";
+    mkdir(traces.c_str(), 0700);
+    mknod((traces + "/sock").c_str(), S_IFSOCK | 0600, 0);
+  }
   const auto transport =
       open_transport({.transport = words.at(0), .name = "b", .secret = words.at(1), .host = "127.0.0.1"});
   serve_all(*transport);
