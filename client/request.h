@@ -61,6 +61,7 @@ class Request {
 
   template <typename T>
   std::span<T> array(int index, size_t count) const {
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): it may be a list of pointers.
     return {user_pointer(reinterpret_cast<T*>(call.args[index]), count * sizeof(T)), count};
   }
 

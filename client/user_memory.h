@@ -41,6 +41,7 @@ inline constinit SharedRange shared_range;
 // The pointer itself or, if those bytes reach the pool or the state, one that faults. A call then fails just
 // where it would with any other bad pointer. Ask once the call has connected, if it is to write there.
 template <typename T>
+// NOLINTNEXTLINE(bugprone-sizeof-expression): it may be a list of pointers.
 [[gnu::always_inline]] inline T* user_pointer(T* address, size_t bytes = sizeof(T)) {
   constexpr uintptr_t kInKernel = 0xffff'8000'0000'0000;
   return shared_range.overlaps(address, bytes) ? reinterpret_cast<T*>(kInKernel) : address;

@@ -140,6 +140,7 @@ def test_every_call_sometimes_succeeds_and_the_common_errors_occur(transcript):
     # epoll takes no regular file, and a machine may forbid the others.
     optional = {"epoll_ctl", "fanotify_init", "io_uring_setup", "landlock_create_ruleset", "memfd_secret"}
     optional |= {"mq_open", "open_by_handle_at", "perf_event_open", "pkey_mprotect", "userfaultfd"}
+    optional.add("pkey_free")  # No key has been allocated.
     succeeded = {call for call, result in transcript if result.isdigit() or result == "refused"}
     assert {call.removeprefix("SYS_") for call, _ in transcript if call not in succeeded} <= optional
     errors = {result for _, result in transcript}

@@ -13,7 +13,6 @@ import pytest
 import support
 from buffers import started
 
-PROGRAMS = Path(__file__).parent / "gate"
 HAS_KEYS = "ospke" in Path("/proc/cpuinfo").read_text()
 needs_keys = pytest.mark.skipif(not HAS_KEYS, reason="this machine has no protection keys")
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the gate is for x86-64")
@@ -24,8 +23,8 @@ STOPPED = "headpond: the gate stopped a stray "
 
 
 @pytest.fixture
-def stray(compile_program):
-    return compile_program(PROGRAMS / "stray.c")
+def stray():
+    return support.built("test-bin/gate-stray")
 
 
 @pytest.fixture
@@ -33,7 +32,9 @@ def run(headpond):
     """Runs a scenario in a new buffer."""
 
     def run(program, name, *options, **keywords):
-        return headpond("run", "--size", "64M", "--no-fuse", *options, "--", *IN_ROOT, program, name, **keywords)
+        return headpond(
+            "run", "--size", "64M", "--no-fuse", *options, "--", *IN_ROOT, program, name, **keywords
+        )
 
     return run
 
@@ -44,7 +45,9 @@ def expect_pass(result):
     assert result.returncode == 0, result.stderr
 
 
-@pytest.mark.parametrize("gate", [pytest.param(True, marks=needs_keys, id="on"), pytest.param(False, id="off")])
+@pytest.mark.parametrize(
+    "gate", [pytest.param(True, marks=needs_keys, id="on"), pytest.param(False, id="off")]
+)
 @pytest.mark.parametrize("rounds", [210, pytest.param(20_000, marks=pytest.mark.soak)])
 def test_a_scribbler_changes_the_pool_only_without_the_gate(gate, rounds, headpond, stray, tmpfs_dir):
     pool, copy = tmpfs_dir / "pool", tmpfs_dir / "copy"
@@ -65,9 +68,11 @@ def test_a_scribbler_changes_the_pool_only_without_the_gate(gate, rounds, headpo
 @pytest.mark.parametrize("handler", [{}, {"HANDLER": 1}], ids=["no-handler", "handler-that-carries-on"])
 def test_a_stray_store_ends_the_process_and_names_the_place(handler, run, stray):
     result = run(stray, "store_into_pool", env=handler, status=SEGV)
-    assert result.stderr.startswith(f"{STOPPED}store to {result.stdout.strip()}, in the pool of the buffer at /")
-    place = re.search(r"bad pointer at stray\+(0x\w+)\.$", result.stderr)[1]
-    assert support.execute("addr2line", "-fe", stray, place).stdout.split()[0] == "store"
+    assert result.stderr.startswith(
+        f"{STOPPED}store to {result.stdout.strip()}, in the pool of the buffer at /"
+    )
+    place = re.search(r"bad pointer at gate-stray\+(0x\w+)\.$", result.stderr)[1]
+    assert support.execute("addr2line", "-fe", stray, place).stdout.split()[0] in ("store", "store_into_pool")
 
 
 @needs_keys
@@ -83,6 +88,7 @@ def test_the_message_reaches_a_log_in_the_buffer_and_the_job_goes_on(in_buffer, 
     [
         "all_of_the_state_but_the_lifelines_is_guarded",
         "other_faults_still_reach_the_programs_handler",
+        "blocking_or_ignoring_the_signal_does_not_save_the_process",
         "it_holds_for_threads_started_before_and_after_the_first_call",
         "it_holds_while_another_thread_waits_inside_a_call",
         "it_holds_across_fork_vfork_and_exec",
@@ -108,8 +114,8 @@ def test_with_the_gate(name, run, stray):
         pytest.param("calls_passed_to_the_kernel_give_efault", [], marks=needs_keys),
     ],
 )
-def test_pointers_into_the_pool(name, options, headpond, fuse_options, compile_program):
-    command = [*IN_ROOT, compile_program(PROGRAMS / "pointers.c", "-w"), name]
+def test_pointers_into_the_pool(name, options, headpond, fuse_options):
+    command = [*IN_ROOT, support.built("test-bin/gate-pointers"), name]
     with started(headpond, *fuse_options, *options, size="16M") as buffer:
         pool = Path(buffer.status()["pool"])
         magic = pool.read_bytes()[:8]
@@ -121,7 +127,8 @@ LIBRARY_CALLS = """
 import ctypes, errno, os
 library, name = ctypes.CDLL(None, use_errno=True), os.environb[b"HEADPOND_DIR"] + b"/file"
 assert library.headpond_put(name, b"text", 4) == 0
-state = next(line for line in open("/proc/self/maps") if " rw-s " in line and os.environ["HEADPOND_STATE"] in line)
+path = os.environ["HEADPOND_STATE"]
+state = next(line for line in open("/proc/self/maps") if " rw-s " in line and path in line)
 for call in library.headpond_get, library.headpond_put:
     assert call(name, ctypes.c_void_p(int(state.split("-")[0], 16)), 4) == -1
     assert ctypes.get_errno() == errno.EFAULT

@@ -1,18 +1,17 @@
 """What the gate adds to each call: the same work in the same buffer, with it and without."""
 
 from functools import partial
-from statistics import median
 
 from measure import CannotRunError, Case, Settings, Trial, collect
-from report import Outcome, Verdict, table, with_spread
+from report import Outcome, Verdict, table
 from rows import SPEED_ROWS
 from targets import Place, buffer_report, place
 
 GOAL_NS = 40
-# Short runs, in turn, since the machine's speed drifts by more than the cost that we look for.
-FILES = 20_000
-DATA_MIB = 16
-ROUNDS = 8
+# The best of many short runs, taken in turn: a disturbance costs more than what we look for.
+FILES = 5_000
+DATA_MIB = 4
+ROUNDS = 20
 # The calls that each row's operation makes in the buffer.
 CALLS = {"create": 2, "stat": 1, "open": 2, "rename": 1, "unlink": 1, "append-128": 1, "read-4k": 1}
 WAYS = {"off": "1", "on": "0"}
@@ -32,11 +31,11 @@ def run(settings: Settings) -> Outcome:
             raise CannotRunError("the gate is off: see headpond doctor")
         turns = [Trial(partial(trial, settings, here, way), targets) for way in WAYS]
         samples = collect(settings, *turns * settings.shrunk(ROUNDS))
-    lines = [["ns per operation", "without the gate", "with it", "added to each call"]]
+    lines = [["ns per operation, at best", "without the gate", "with it", "added to each call"]]
     added = []
     for row, calls in CALLS.items():
-        off, on = (samples[Case(f"{row}-{way}", "prefault")] for way in WAYS)
-        added.append(median(with_it - without for with_it, without in zip(on, off, strict=True)) / calls)
-        lines.append([SPEED_ROWS[row].title, with_spread(off), with_spread(on), f"{added[-1]:.0f}"])
+        off, on = (min(samples[Case(f"{row}-{way}", "prefault")]) for way in WAYS)
+        added.append((on - off) / calls)
+        lines.append([SPEED_ROWS[row].title, f"{off:.0f}", f"{on:.0f}", f"{added[-1]:.0f}"])
     verdict = Verdict("gate", "added to a call by the gate, in the dearest row", max(added), GOAL_NS, "ns")
     return Outcome(samples, [table(lines)], [verdict])

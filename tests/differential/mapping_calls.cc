@@ -78,6 +78,7 @@ void change(Run& run, Run::Mapping& mapping) {
       use(run, mapping, false);
       SYS(pkey_mprotect, mapping.address, mapping.length, PROT_READ | PROT_WRITE, -1);
       mprotect(mapping.address, mapping.length, PROT_READ | PROT_WRITE);  // Where there are no keys.
+      SYS(pkey_free, 15);
       break;
     case 1:
       EITHER(madvise, mapping.address, mapping.length,

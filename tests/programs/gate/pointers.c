@@ -9,7 +9,7 @@
 #include <sys/uio.h>
 #include <sys/xattr.h>
 
-#include "tests/gate/gate.h"
+#include "tests/programs/gate/gate.h"
 
 static void try_data_calls(int file, void* bad) {
   const struct iovec list[] = {{bad, 4}};

@@ -5,15 +5,19 @@
 #include <sys/file.h>
 #include <sys/time.h>
 
-#include "tests/gate/gate.h"
+#include "tests/programs/gate/gate.h"
 
 static void* store_there(void* address) {
   store(address);
   return NULL;
 }
 
+static void on_signal(int signal, void (*handler)(int)) {
+  CHECK(sigaction(signal, &(struct sigaction){.sa_handler = handler}, NULL) == 0);
+}
+
 static char* target;
-static void store_in_handler(int signal) { store(target); }
+static void store_in_handler(int signal) { CHECK(signal == SIGUSR1), store(target); }
 
 static void scribble(char* address, int way) {
   char* word = address - (uintptr_t)address % 16;
@@ -23,7 +27,7 @@ static void scribble(char* address, int way) {
     case 2: atomic_fetch_add((_Atomic uint64_t*)word, 1); break;
     case 3: _mm_stream_si128((__m128i*)word, _mm_set1_epi8(-1)); break;
     case 4: in_thread(store_there, address); break;
-    case 5: target = address, signal(SIGUSR1, store_in_handler), raise(SIGUSR1); break;
+    case 5: target = address, on_signal(SIGUSR1, store_in_handler), raise(SIGUSR1); break;
     default:
       if (read(open("/dev/urandom", O_RDONLY), word, 16) < 0) store(address);
   }
@@ -49,12 +53,12 @@ SCENARIO(scribbler) {
 }
 
 static sigjmp_buf recovery;
-static void carry_on(int signal) { siglongjmp(recovery, 1); }
+static void carry_on(int signal) { siglongjmp(recovery, signal); }
 
 SCENARIO(store_into_pool) {
   find_pool();
   printf("%p\n", pool + 8), fflush(stdout);
-  if (getenv("HANDLER") != NULL) signal(SIGSEGV, carry_on);
+  if (getenv("HANDLER") != NULL) on_signal(SIGSEGV, carry_on);
   if (sigsetjmp(recovery, 1) == 0) store(pool + 8);
 }
 
@@ -81,10 +85,18 @@ SCENARIO(all_of_the_state_but_the_lifelines_is_guarded) {
 
 SCENARIO(other_faults_still_reach_the_programs_handler) {
   find_pool();
-  signal(SIGSEGV, carry_on);
+  on_signal(SIGSEGV, carry_on);
   if (sigsetjmp(recovery, 1) == 0)
     store(mmap(NULL, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)), abort();
   CHECK(is_closed());
+}
+
+SCENARIO(blocking_or_ignoring_the_signal_does_not_save_the_process) {
+  sigset_t all;
+  sigfillset(&all);
+  find_pool();
+  STOPPED sigprocmask(SIG_BLOCK, &all, NULL), store(pool);
+  STOPPED signal(SIGSEGV, SIG_IGN), store(pool);
 }
 
 static pthread_barrier_t barrier;
@@ -93,12 +105,12 @@ static void* check_closed(void* unused) {
   CHECK(is_closed());
   CHECK(access(directory, F_OK) == 0 && is_closed());
   STOPPED store(pool);
-  return NULL;
+  return unused;
 }
 
 static void* check_closed_later(void* unused) {
   pthread_barrier_wait(&barrier);
-  return check_closed(NULL);
+  return check_closed(unused);
 }
 
 SCENARIO(it_holds_for_threads_started_before_and_after_the_first_call) {
@@ -114,7 +126,7 @@ SCENARIO(it_holds_for_threads_started_before_and_after_the_first_call) {
 
 static void* wait_for_lock(void* unused) {
   CHECK(flock(open(path("file"), O_RDWR), LOCK_EX) == 0 && is_closed());
-  return NULL;
+  return unused;
 }
 
 SCENARIO(it_holds_while_another_thread_waits_inside_a_call) {
@@ -152,7 +164,7 @@ static int journal;
 
 static void tick(int signal) {
   CHECK(is_closed() && pwrite(journal, "x", 1, 0) == 1 && is_closed());
-  if (++ticks % 2 == 0) siglongjmp(recovery, 1);
+  if (++ticks % 2 == 0) siglongjmp(recovery, signal);
 }
 
 // Most signals come in the middle of a write. Every other handler never returns.
@@ -160,7 +172,7 @@ SCENARIO(it_holds_in_signal_handlers_and_after_them) {
   static char block[1 << 18];
   find_pool();
   journal = create("journal", "");
-  signal(SIGALRM, tick);
+  on_signal(SIGALRM, tick);
   if (sigsetjmp(recovery, 1) == 0) setitimer(ITIMER_REAL, &(struct itimerval){{0, 1000}, {0, 1000}}, NULL);
   while (ticks < 100) CHECK(is_closed() && pwrite(journal, block, sizeof block, 0) == sizeof block);
   signal(SIGALRM, SIG_IGN);
@@ -219,7 +231,7 @@ SCENARIO(the_programs_keys_keep_their_rights) {
   }
   for (int index = 0; index < count; ++index) CHECK(pkey_get(keys[index]) == index % 4);
   CHECK(is_closed());
-  signal(SIGSEGV, carry_on);
+  on_signal(SIGSEGV, carry_on);
   pkey_set(keys[count - 1], PKEY_DISABLE_ACCESS);
   if (sigsetjmp(recovery, 1) == 0) store(page), abort();
   for (int index = 0; index < count; ++index) CHECK(pkey_free(keys[index]) == 0);

@@ -1,0 +1,5 @@
+foreach(name pointers stray)
+  add_executable(gate-${name} ${name}.c)
+  target_link_libraries(gate-${name} PRIVATE Threads::Threads)
+  set_target_properties(gate-${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test-bin)
+endforeach()
