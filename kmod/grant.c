@@ -28,8 +28,8 @@ bool grantee_is_valid(const struct headpond_grantee* grantee) {
 
   if ((access & HEADPOND_FOR_USER) && !uid_valid(KUIDT_INIT(grantee->user))) return false;
   if ((access & HEADPOND_FOR_GROUP) && !gid_valid(KGIDT_INIT(grantee->group))) return false;
-  return access == (HEADPOND_FOR_USER | HEADPOND_WRITABLE) ||
-         (access & ~(HEADPOND_FOR_USER | HEADPOND_FOR_GROUP)) == 0;
+  if ((access & HEADPOND_WRITABLE) && !(access & HEADPOND_FOR_USER)) return false;
+  return (access & ~(HEADPOND_FOR_USER | HEADPOND_FOR_GROUP | HEADPOND_WRITABLE)) == 0;
 }
 
 // A node's owner and mode only mirror the grantee, for programs that look. Opening checks the grantee itself.

@@ -19,10 +19,11 @@ static bool is_revoked(const struct hold* hold) { return hold->tenure != hold->g
 
 static bool may_open(const struct headpond_grantee* grantee, const struct file* file) {
   const u32 access = grantee->access;
+  const bool writing = file->f_mode & FMODE_WRITE;
 
-  if (access == 0 || ((file->f_mode & FMODE_WRITE) && !(access & HEADPOND_WRITABLE))) return false;
+  if (access == 0 || (writing && !(access & HEADPOND_WRITABLE))) return false;
   if ((access & HEADPOND_FOR_USER) && uid_eq(current_fsuid(), KUIDT_INIT(grantee->user))) return true;
-  if ((access & HEADPOND_FOR_GROUP) && in_group_p(KGIDT_INIT(grantee->group))) return true;
+  if (!writing && (access & HEADPOND_FOR_GROUP) && in_group_p(KGIDT_INIT(grantee->group))) return true;
   return capable(CAP_SYS_ADMIN);
 }
 

@@ -36,7 +36,7 @@ struct headpond_space {
 
 #define HEADPOND_FOR_USER 1U
 #define HEADPOND_FOR_GROUP 2U
-#define HEADPOND_WRITABLE 4U  // Only with HEADPOND_FOR_USER alone.
+#define HEADPOND_WRITABLE 4U  // For the user. A group only ever reads.
 
 struct headpond_grantee {
   __u32 access;  // 0 for nobody.

@@ -1,3 +1,4 @@
+add_subdirectory(controller)
 add_subdirectory(differential)
 add_subdirectory(kill)
 add_subdirectory(programs)

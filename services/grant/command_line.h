@@ -33,9 +33,9 @@ inline void add_grant_commands(CLI::App& app, std::function<int()>& action) {
     return command->add_option("--lease", typed.lease_seconds, description)->type_name("SECONDS");
   };
   const auto with_grantee = [&](CLI::App* command) {
-    command->add_option("--user", typed.user, "Who may map it")->type_name("USER");
-    command->add_option("--group", typed.group, "Whose members may; needs --read-only")->type_name("GROUP");
-    command->add_flag("--read-only", typed.read_only, "Let nobody write");
+    command->add_option("--user", typed.user, "Who may read and write it")->type_name("USER");
+    command->add_option("--group", typed.group, "Whose members may read it")->type_name("GROUP");
+    command->add_flag("--read-only", typed.read_only, "Let the user only read, too");
     add_lease(command, "Revoke it after this time");
     return command;
   };

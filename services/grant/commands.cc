@@ -31,8 +31,6 @@ Grantee parse_grantee(const GrantArguments& arguments) {
     grantee.user = known != nullptr ? known->pw_uid : parse_id(arguments.user, "user");
   }
   if (!arguments.group.empty()) {
-    if (!arguments.read_only)
-      throw Failure("a writable grant is for one user\nAdd --read-only, or leave --group out.", kExitUsage);
     const group* known = getgrnam(arguments.group.c_str());
     grantee.group = known != nullptr ? known->gr_gid : parse_id(arguments.group, "group");
   }
@@ -76,12 +74,10 @@ Json json_of(const DeviceSpace& space) {
 
 std::string text_of(const Grant& grant) {
   const Grantee& grantee = grant.grantee;
-  std::string text = fmt::format("{}: {}, {}", grant.name, format_size(grant.bytes),
-                                 grantee.writable       ? "writable for"
-                                 : is_somebody(grantee) ? "read-only for"
-                                                        : "for nobody");
-  if (grantee.user) text += fmt::format(" user {}", *grantee.user);
-  if (grantee.group) text += fmt::format("{} group {}", grantee.user ? " and" : "", *grantee.group);
+  std::string text = grant.name + ": " + format_size(grant.bytes);
+  if (grantee.user) text += fmt::format(", user {} {}", *grantee.user, grantee.writable ? "writes" : "reads");
+  if (grantee.group) text += fmt::format(", group {} reads", *grantee.group);
+  if (!is_somebody(grantee)) text += ", for nobody";
   if (grant.persistent) text += ", persistent";
   if (grant.lease_seconds != 0) text += fmt::format(", {} s of its lease left", grant.lease_seconds);
   return grant.opens != 0 ? text + ", in use" : text;

@@ -16,8 +16,8 @@ namespace headpond::services {
 // Who may map a grant. The default is nobody.
 struct Grantee {
   std::optional<uid_t> user;
-  std::optional<gid_t> group;  // Only if it is not writable.
-  bool writable = false;
+  std::optional<gid_t> group;  // Its members only read.
+  bool writable = false;       // For the user.
 
   static Grantee writer(uid_t user) { return {user, std::nullopt, true}; }
   static Grantee readers(std::optional<uid_t> user, std::optional<gid_t> group) {
