@@ -113,6 +113,7 @@ class Cluster:
     def reset(self):
         self.run("scancel", "--partition=all")
         support.wait_until(lambda: not self.run("squeue", "--noheader").stdout, 30)
-        purge = "headpond kept list | while read -r name rest; do headpond kept purge $name; done"
+        purge = "headpond kept collect\n"
+        purge += "headpond kept list | while read -r name rest; do headpond kept purge $name; done"
         for node in NODES:
             self.run("sh", "-c", purge, node=node, status=None)

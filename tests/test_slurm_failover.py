@@ -113,5 +113,6 @@ def test_node_that_slurm_finds_down_is_staged_out_from_its_replica(cluster):
         assert "n2 was lost, and was staged out" in job.succeed()
         assert files_in(cluster.work / "results") == ALL_THREE
     finally:
-        cluster.run("scontrol", "update", "NodeName=n2", "State=RESUME")
+        # Refused if the node has registered meanwhile, and so come back by itself.
+        cluster.run("scontrol", "update", "NodeName=n2", "State=RESUME", status=None)
         cluster.run("headpond", "kept", "collect", node="n2")

@@ -107,7 +107,7 @@ def test_copy_in_the_background_shows_no_file_before_it_is_whole_and_can_be_canc
 def test_file_that_changes_during_its_copy_is_copied_again(group):
     one, other = group(2, "--no-fuse")
     one.shell("head -c 2M /dev/urandom >big")
-    transfer = other.stage("copy", "n0:big", "big", "--async", "--bandwidth", "1M").stdout.strip()
+    transfer = other.stage("copy", "n0:big", "big", "--async", "--bandwidth", "512K").stdout.strip()
     wait_for_progress(other, transfer)
     one.shell("echo changed | dd of=big conv=notrunc status=none; truncate -s 1500K big")
     transfers(other, "wait", transfer)
@@ -198,7 +198,7 @@ def test_broadcast_outlasts_a_node_that_dies_on_the_way_and_can_be_cancelled(gro
     transfers(nodes[0], "cancel", transfer)
     assert [files_on(node) for node in nodes] == [{}] * 5
 
-    transfer = nodes[0].stage("in", source, "in", *slowly, "2M").stdout.strip()
+    transfer = nodes[0].stage("in", source, "in", *slowly, "1M").stdout.strip()
     wait_for_progress(nodes[0], transfer)
     nodes[1].kill()
     assert "node n1" in transfers(nodes[0], "wait", transfer, status=74).stderr

@@ -203,7 +203,7 @@ def test_killed_transfer_leaves_no_partial_file_and_a_retry_completes(buffer, he
     buffer.shell("mkdir out; for n in {1..6000}; do echo $n > out/$n; done; head -c 64M /dev/zero > out/big")
     copy, daemon = tmp_path / "copy", buffer.status()["pid"]
     copy.mkdir()
-    words = [headpond.path, "stage", "out", "--buffer", "pond", "out", copy]
+    words = [headpond.path, "stage", "out", "--buffer", "pond", "--bandwidth=16M", "out", copy]
     with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as stage:
         while stage.poll() is None and not os.listdir(copy):
             pass

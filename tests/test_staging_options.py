@@ -114,7 +114,7 @@ def test_change_through_a_mapping_that_left_no_time_is_not_skipped(buffer, tmp_p
 @pytest.mark.parametrize("victim", ["daemon", "command"])
 def test_interrupted_file_resumes_and_still_gets_what_changed_meanwhile(buffer, headpond, tmp_path, victim):
     buffer.shell("head -c 12M /dev/urandom > big")
-    words = [headpond.path, "stage", "out", "--buffer=pond", "--bandwidth=6M", "big", tmp_path / "big"]
+    words = [headpond.path, "stage", "out", "--buffer=pond", "--bandwidth=3M", "big", tmp_path / "big"]
     daemon = buffer.status()["pid"]
     with subprocess.Popen(words, stderr=subprocess.DEVNULL) as stage:
         assert support.wait_until(lambda: any(path.stat().st_size > 3 * MIB for path in tmp_path.iterdir()))

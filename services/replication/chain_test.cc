@@ -112,7 +112,7 @@ class Chains : public ::testing::Test {
       const std::string name(1, static_cast<char>('a' + index));
       add(name,
           {.replicas = replicas,
-           .sync_timeout_seconds = 1,
+           .sync_timeout_seconds = 3,
            .directory = scratch_ / (name + "/replicas"),
            .volume = index + 1},
           scratch_ / (name + "/pool"));
