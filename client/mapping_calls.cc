@@ -58,7 +58,7 @@ long place(Piece piece, int flags) {
   return status == ENOSPC ? -ENOMEM : as_result(status);
 }
 
-// For a private mapping that the pool cannot give: a DAX device has none, and a noexec mount no code.
+// For a private mapping that the pool cannot give, as a noexec mount gives no code.
 long place_copy(const Piece& piece, int flags) {
   const auto reserve = [&] {
     return raw_syscall(SYS_mmap, piece.start, piece.length(), PROT_READ | PROT_WRITE,
@@ -94,7 +94,6 @@ long map_file(const Request& request, fs::Description description) {
   const Range range = Range::of(request);
   const Piece piece{range.start, range.end, description, offset, protection, shared, false};
   const Locked locked(mappings.mutex());
-  if (!shared && medium == fs::Medium::kDevDax) return place_copy(piece, flags);
   const long result = place(piece, flags);
   return !shared && result == -EPERM ? place_copy(piece, flags) : result;
 }
@@ -208,6 +207,21 @@ long map_again(uintptr_t address, uint64_t length, int flags, uintptr_t wanted) 
   return place(piece, wanted != 0 ? MAP_FIXED : 0);
 }
 
+// The kernel refuses to sync a DAX device. Requires the mutex.
+long sync_around_pieces(Range range, int flags) {
+  long result = raw_syscall(SYS_msync, range.start, range.length(), flags & ~MS_SYNC);
+  uintptr_t next = range.start;
+  const auto sync_until = [&](uintptr_t end) {
+    if (result == 0 && next < end) result = raw_syscall(SYS_msync, next, end - next, flags);
+  };
+  for (const Piece& piece : mappings.overlapping(range.start, range.end)) {
+    sync_until(piece.start);
+    next = piece.end;
+  }
+  sync_until(range.end);
+  return result;
+}
+
 long refuse_in_ours(const Request& request, int error) {
   const Locked locked(mappings.mutex());
   return Range::of(request).is_ours() ? -error : kPassOn;
@@ -247,7 +261,10 @@ long protect(const Request& request) {
   const Range range = Range::of(request);
   const Locked locked(mappings.mutex());
   if (!range.is_ours() || connect() != 0) return kPassOn;
-  if (mappings.cut(range.start, range.end) != 0) return -ENOMEM;
+  if (mappings.cut(range.start, range.end) != 0 ||
+      copy_before_protecting(range.start, range.end, request.argument<int>(2)) != 0) {
+    return -ENOMEM;
+  }
   const long result = call_kernel_inside(request.call);
   if (result != 0) return result;
   for (Piece& piece : mappings.overlapping(range.start, range.end)) {
@@ -271,8 +288,11 @@ long sync_mapping(const Request& request) {
                                                   piece.offset + (start - piece.start), end - start))
       return as_result(status);
   }
+  const int flags = request.argument<int>(2);
+  if (process.volume.medium() == fs::Medium::kDevDax && (flags & (MS_SYNC | MS_ASYNC)) == MS_SYNC)
+    return sync_around_pieces(range, flags);
   // The kernel would write back only the range's own pages, and not the extents that lead to them.
-  const fs::Status status = (request.argument<int>(2) & MS_SYNC) != 0 ? process.volume.sync() : 0;
+  const fs::Status status = (flags & MS_SYNC) != 0 ? process.volume.sync() : 0;
   return status != 0 ? as_result(status) : kPassOn;
 }
 

@@ -8,6 +8,7 @@
 #include "client/open_file.h"
 #include "fs/attributes.h"
 #include "fs/description.h"
+#include "fs/file.h"
 #include "fs/mapping.h"
 
 namespace headpond::client {
@@ -23,10 +24,42 @@ KernelFile open_pool(const Piece& piece, const char* path = process.volume.pool_
   return {path, piece.shared && is_writable(piece.description) ? O_RDWR : O_RDONLY};
 }
 
-fs::Status map_blocks(const Piece& piece) {
+bool on_device() { return process.volume.medium() == fs::Medium::kDevDax; }
+
+// A private piece shares a device's blocks for as long as it is only read. /dev may forbid running code.
+bool needs_copy(const Piece& piece, int protection) {
+  return on_device() && !piece.shared && !piece.copied && (protection & (PROT_WRITE | PROT_EXEC)) != 0;
+}
+
+// The copy is made aside, so that no other thread sees half of it.
+fs::Status copy_blocks(Piece& piece) {
+  const uint64_t length = piece.length();
+  const long copy = raw_syscall(SYS_mmap, 0, length, PROT_READ | PROT_WRITE,
+                                MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (failed(copy)) return static_cast<fs::Status>(-copy);
+  fs::Status status = 0;
+  for (uint64_t done = 0, count = 1; status == 0 && count != 0 && done < length; done += count) {
+    const iovec rest{reinterpret_cast<void*>(copy + done), length - done};
+    const auto read =
+        fs::read(self.session, piece.description, {&rest, 1}, static_cast<int64_t>(piece.offset + done));
+    status = read.error();
+    count = status == 0 ? *read : 0;
+  }
+  if (status == 0 &&
+      (failed(raw_syscall(SYS_mprotect, copy, length, piece.protection)) ||
+       failed(raw_syscall(SYS_mremap, copy, length, length, MREMAP_MAYMOVE | MREMAP_FIXED, piece.start)))) {
+    status = ENOMEM;
+  }
+  if (status != 0) raw_syscall(SYS_munmap, copy, length);
+  piece.copied = status == 0;
+  return status;
+}
+
+fs::Status map_blocks(Piece& piece) {
+  if (needs_copy(piece, piece.protection)) return copy_blocks(piece);
   const KernelFile pool = open_pool(piece);
   if (!pool) return -pool.number();
-  int flags = piece.shared ? MAP_SHARED : MAP_PRIVATE | MAP_NORESERVE;
+  int flags = piece.shared || on_device() ? MAP_SHARED : MAP_PRIVATE | MAP_NORESERVE;
   if (piece.shared && process.volume.medium() == fs::Medium::kFsDax) flags = MAP_SHARED_VALIDATE | MAP_SYNC;
   const auto map_run = [&](const fs::MappedRun& run) {
     const long result = raw_syscall(SYS_mmap, piece.start + (run.file_offset - piece.offset), run.length,
@@ -172,13 +205,20 @@ bool Mappings::fill_around(uintptr_t address) {
 
 long reserve_piece(const Piece& piece, int flags) {
   // A grant cannot be mapped past its end, and the state file faults there just as well.
-  const bool is_device = process.volume.medium() == fs::Medium::kDevDax;
-  const KernelFile pool = is_device ? open_pool(piece, process.volume.state_path()) : open_pool(piece);
+  const KernelFile pool = on_device() ? open_pool(piece, process.volume.state_path()) : open_pool(piece);
   if (!pool) return pool.number() == -EMFILE ? -ENFILE : pool.number();
   flags &= MAP_FIXED | MAP_FIXED_NOREPLACE | MAP_32BIT;
   return raw_syscall(SYS_mmap, piece.start, piece.length(), piece.protection,
                      flags | (piece.shared ? MAP_SHARED : MAP_PRIVATE | MAP_NORESERVE), pool.number(),
                      kPastEveryPool);
+}
+
+fs::Status copy_before_protecting(uintptr_t start, uintptr_t end, int protection) {
+  for (Piece& piece : mappings.overlapping(start, end)) {
+    if (!piece.filled || !needs_copy(piece, protection)) continue;
+    if (const fs::Status status = copy_blocks(piece)) return status;
+  }
+  return 0;
 }
 
 void fill_for_transfer(std::span<const iovec> buffers) {

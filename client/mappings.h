@@ -21,6 +21,7 @@ struct Piece {
   int protection;
   bool shared;
   bool filled;
+  bool copied = false;  // Filled with memory of its own, since a DAX device cannot copy on write.
 
   uint64_t length() const { return end - start; }
 };
@@ -79,6 +80,9 @@ inline constinit Mappings mappings;
 
 // Maps a piece, unfilled, where the caller's mmap `flags` put it. Returns the address, or a negative errno.
 long reserve_piece(const Piece& piece, int flags);
+
+// Before a range that has been cut gets this protection. Requires the mutex.
+fs::Status copy_before_protecting(uintptr_t start, uintptr_t end, int protection);
 
 // Before the volume copies to or from these buffers, since a fault inside a call cannot be mended.
 void fill_for_transfer(std::span<const iovec> buffers);

@@ -53,6 +53,15 @@ SCENARIO(a_moved_private_mapping_keeps_its_own_changes) {
   CHECK(byte_at(file, 0) == 'a');
 }
 
+SCENARIO(a_private_mapping_that_is_made_writable_leaves_its_file_alone) {
+  const int file = scattered(4);
+  char* memory = map(file, 4 * kPage, PROT_READ, MAP_PRIVATE);
+  CHECK(memory[kPage] == 'b' && mprotect(memory + kPage, 2 * kPage, kReadWrite) == 0);
+  memory[kPage] = '!';
+  CHECK(mprotect(memory, 4 * kPage, PROT_READ) == 0 && mprotect(memory, 4 * kPage, kReadWrite) == 0);
+  CHECK(memory[0] == 'a' && memory[kPage] == '!' && memory[2 * kPage] == 'c' && byte_at(file, kPage) == 'b');
+}
+
 SCENARIO(a_mapping_outlives_its_file_in_a_child) {
   int go[2];
   char byte;
