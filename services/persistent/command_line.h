@@ -26,7 +26,8 @@ inline void add_buffer_commands(CLI::App& app, std::function<int()>& action,
     return one;
   };
   const auto add_lifetime = [](CLI::App* one) {
-    return one->add_option("--lifetime", command.lifetime, "From now until it is removed: 12h, 30d or forever")
+    return one
+        ->add_option("--lifetime", command.lifetime, "From now until it is removed: 12h, 30d or forever")
         ->type_name("TIME");
   };
 

@@ -51,12 +51,12 @@ void make_store(const std::string& directory) {
   std::error_code error;
   if (std::filesystem::create_directories(directory, error)) chmod(directory.c_str(), 0700);
   if (!error) return;
-  throw Failure(fmt::format("cannot make {}: {}\nName another directory with --store.", shell_quote(directory),
-                            error.message()));
+  throw Failure(fmt::format("cannot make {}: {}\nName another directory with --store.",
+                            shell_quote(directory), error.message()));
 }
 
 // So that a report does not name dead holders. A buffer that cannot be settled is shown all the same.
-void settle_for_report(Store& store, const std::string& name) {
+void settle_for_report(PersistentStore& store, const std::string& name) {
   try {
     store.find(name);
   } catch (const Failure&) {
@@ -69,15 +69,16 @@ void settle_for_report(Store& store, const std::string& name) {
   }
 }
 
-void commit(Store& store, const std::string& directory, const std::string& name) {
+void commit(PersistentStore& store, const std::string& directory, const std::string& name) {
   end_abandoned_holders(directory, name, true);
   tell_if_any(store.settle(name));
   if (commit_running(name, directory)) return;
   // With no writer, the checkpoint is the volume as it is.
   if (const std::optional<Tenant> writer = store.get(name).writer) {
-    throw Failure(fmt::format("cannot reach {}, which writes the persistent buffer {}\n"
-                              "Run this with its $HEADPOND_RUNTIME_DIR.",
-                              writer->description, name));
+    throw Failure(
+        fmt::format("cannot reach {}, which writes the persistent buffer {}\n"
+                    "Run this with its $HEADPOND_RUNTIME_DIR.",
+                    writer->description, name));
   }
 }
 
@@ -95,7 +96,7 @@ std::vector<Home> homes_within_reach() {
 
 }  // namespace
 
-int list_entries(const Store& store, Format format) {
+int list_entries(const PersistentStore& store, Format format) {
   std::vector<Entry> entries;
   int exit_status = 0;
   size_t width = 4;
@@ -126,14 +127,15 @@ int list_entries(const Store& store, Format format) {
   return exit_status;
 }
 
-void show_entry(const Store& store, const std::string& name, Format format) {
+void show_entry(const PersistentStore& store, const std::string& name, Format format) {
   const Entry entry = store.get(name);
   if (format == Format::kJson) return fmt::print("{}\n", entry_as_json(entry, store.directory_of(name)));
   const auto field = [](const char* label, const std::string& value) {
     fmt::print("{:<11} {}\n", label, value);
   };
   const auto tenant = [&](const char* label, const Tenant& one) {
-    field(label, fmt::format("{} ({}, since {})", one.description, user_name(one.uid), format_time(one.since)));
+    field(label,
+          fmt::format("{} ({}, since {})", one.description, user_name(one.uid), format_time(one.since)));
   };
   field("name", entry.name);
   field("owner", user_name(entry.owner));
@@ -157,7 +159,8 @@ bool commit_running(const std::string& name, const std::string& own_store) {
     Control control(home);
     record_of_running(control);
     const std::optional<Reply> reply = control.ask({.verb = Verb::kCommit});
-    if (!reply) throw Failure("the daemon of the buffer " + home.name() + " ended during the commit\nTry again.");
+    if (!reply)
+      throw Failure("the daemon of the buffer " + home.name() + " ended during the commit\nTry again.");
     if (reply->exit_status != 0) throw Failure(reply->message, reply->exit_status);
     return true;
   }
@@ -180,7 +183,7 @@ int run_buffer_command(const BufferCommand& command) {
   if (verb != "list") check_persistent_name(name);
   const std::string directory = own_store_directory(chosen_store(command));
   const Format format = command.json ? Format::kJson : Format::kText;
-  Store store = own_store(directory);
+  PersistentStore store = own_store(directory);
   if (verb == "destroy") {
     end_abandoned_holders(directory, name, false);
     const Entry entry = store.get(name);

@@ -30,8 +30,8 @@ std::string chosen_store(const BufferCommand& command);
 int run_buffer_command(const BufferCommand& command);
 
 // The rest serves any store.
-int list_entries(const Store& store, Format format);
-void show_entry(const Store& store, const std::string& name, Format format);
+int list_entries(const PersistentStore& store, Format format);
+void show_entry(const PersistentStore& store, const std::string& name, Format format);
 
 // Has this user's running buffer that writes `name` commit. False if there is none; throws if it fails.
 // `own_store` is as PersistentUse::store.

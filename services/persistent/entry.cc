@@ -83,18 +83,12 @@ Entry entry_in(const Json& value) {
 const char* name_of(EntryState state) { return kStateNames.at(static_cast<size_t>(state)); }
 
 std::string encode_entry(const Entry& entry) {
-  Json value = {{"version", kEntryVersion},
-                {"name", entry.name},
-                {"owner", entry.owner},
-                {"group", entry.group},
-                {"size_bytes", entry.size_bytes},
-                {"created", entry.created},
-                {"expires", entry.expires},
-                {"state", name_of(entry.state)},
-                {"verified", entry.verified},
-                {"writer", entry.writer ? stored(*entry.writer) : Json()},
-                {"readers", Json::array()},
-                {"damage", Json::array()}};
+  Json value = {{"version", kEntryVersion},       {"name", entry.name},
+                {"owner", entry.owner},           {"group", entry.group},
+                {"size_bytes", entry.size_bytes}, {"created", entry.created},
+                {"expires", entry.expires},       {"state", name_of(entry.state)},
+                {"verified", entry.verified},     {"writer", entry.writer ? stored(*entry.writer) : Json()},
+                {"readers", Json::array()},       {"damage", Json::array()}};
   for (const Tenant& reader : entry.readers) value["readers"].push_back(stored(reader));
   for (const auto& [file, tenant, uid, found] : entry.damage)
     value["damage"].push_back({{"file", file}, {"tenant", escape(tenant)}, {"uid", uid}, {"found", found}});
@@ -113,9 +107,10 @@ Entry decode_entry(const std::string& text, const std::string& path) {
         "Nothing was changed. Restore it, or move the pool out of that directory and remove the rest.",
         shell_quote(path), error.what()));
   }
-  throw Failure(fmt::format("{} has version {}, and this Headpond knows only {}\n"
-                            "Nothing was changed. Use the newer Headpond that wrote it.",
-                            shell_quote(path), version, kEntryVersion));
+  throw Failure(
+      fmt::format("{} has version {}, and this Headpond knows only {}\n"
+                  "Nothing was changed. Use the newer Headpond that wrote it.",
+                  shell_quote(path), version, kEntryVersion));
 }
 
 std::string entry_as_json(const Entry& entry, const std::string& directory) {

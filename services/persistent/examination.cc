@@ -32,7 +32,8 @@ std::string printable(const std::string& output) {
 
 std::vector<std::string> verifier_arguments(const std::string& directory, const char* step,
                                             const std::optional<Tenant>& writer) {
-  std::vector<std::string> words = {"verifier", step, directory + "/pool", directory + "/verifier/checkpoint"};
+  std::vector<std::string> words = {"verifier", step, directory + "/pool",
+                                    directory + "/verifier/checkpoint"};
   if (!writer) return words;
   words.push_back(std::to_string(writer->uid));
   for (const gid_t group : writer->groups) words.push_back(std::to_string(group));
@@ -117,9 +118,10 @@ void Examination::save() {
     folder_.rename(kSavedDraft, saved_name());
   } catch (const Failure& failure) {
     unlink(draft.c_str());
-    throw Failure(fmt::format("it failed verification, and the damaged pool cannot be saved: {}\n"
-                              "Nothing is rolled back until there is room for up to {} in {}.",
-                              failure.what(), format_size(entry_.size_bytes), shell_quote(folder_.path())));
+    throw Failure(
+        fmt::format("it failed verification, and the damaged pool cannot be saved: {}\n"
+                    "Nothing is rolled back until there is room for up to {} in {}.",
+                    failure.what(), format_size(entry_.size_bytes), shell_quote(folder_.path())));
   }
   const Tenant writer = entry_.writer.value_or(Tenant());
   entry_.damage.push_back({saved_name(), writer.id, writer.uid, seconds_now()});
@@ -134,8 +136,9 @@ void Examination::roll_back() {
 std::string Examination::hand_over() {
   custodian_.give(folder_.pool(), Party::kVerifier, entry_);
   if (!wait_while([&] { return folder_.is_pool_attached() || folder_.is_pool_writable(); })) {
-    throw Failure("a program still has its pool open, so it cannot be verified\nTo find that program: fuser -v " +
-                  shell_quote(folder_.pool()));
+    throw Failure(
+        "a program still has its pool open, so it cannot be verified\nTo find that program: fuser -v " +
+        shell_quote(folder_.pool()));
   }
   if (entry_.state == EntryState::kUnverified) {
     if (const std::optional<std::string> problems = verify("hand-over")) {

@@ -90,7 +90,8 @@ Folder Folder::make(const std::string& directory) {
     if (mkdir(directory.c_str(), 0755) != 0 && errno != EEXIST)
       fail_with_errno("cannot make " + shell_quote(directory));
     for (const std::string& name : names_in(directory)) {
-      if (name == kLock || name == kDraft || is_ours(directory) || !exists(directory + "/" + name)) continue;
+      if (name == kLock || name == kDraft || is_ours(directory)) continue;
+      if (!exists(std::filesystem::path(directory) / name)) continue;  // It was being destroyed.
       throw Failure(shell_quote(directory) + " holds files, and is not a persistent buffer\n" +
                     "Move it away, or choose another name.");
     }

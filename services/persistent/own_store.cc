@@ -93,7 +93,7 @@ std::string own_store_directory(const std::string& chosen) {
   return path;
 }
 
-Store own_store(const std::string& directory) {
+PersistentStore own_store(const std::string& directory) {
   static OwnCustodian custodian;
   return {directory, custodian};
 }
@@ -172,7 +172,7 @@ void conclude_persistent(const Home& home, const Record& record, Reply& reply) {
     reply.exit_status = kExitStaging;
   };
   try {
-    Store store = own_store(use.store);
+    PersistentStore store = own_store(use.store);
     const std::string id = tenant_id(home, record);
     Entry entry = store.find(use.name).value_or(Entry());
     if ((entry.writer && entry.writer->id == id) || std::ranges::count(entry.readers, id, &Tenant::id) > 0) {

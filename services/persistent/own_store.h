@@ -10,7 +10,7 @@ namespace headpond::services {
 // `chosen`, or if that is empty the one in the user's state directory. Refuses another user's.
 std::string own_store_directory(const std::string& chosen);
 
-Store own_store(const std::string& directory);
+PersistentStore own_store(const std::string& directory);
 
 // Runs words[0], an absolute path, without the preload. Safe in a process that has threads.
 VerifierOutcome run_for_output(const std::vector<std::string>& words);

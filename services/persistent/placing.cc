@@ -26,7 +26,7 @@ constexpr size_t kMaxBufferNameLength = 64;
 // Whatever has to be said of earlier writers is said here, where the user hears it.
 void find_in_own_store(PersistentUse& use, const std::string& chosen) {
   use.store = own_store_directory(chosen);
-  Store store = own_store(use.store);
+  PersistentStore store = own_store(use.store);
   use.pool = store.pool_of(use.name);
   end_abandoned_holders(use.store, use.name, use.read_only);
   if (const std::string news = store.collect(); !news.empty()) tell_user(news);
@@ -69,8 +69,9 @@ void start_one(const PersistentUse& use, const Home& home, const Record& scratch
   const Descriptor gate = home.lock_gate(true);
   if (serves(home, use)) return control.revive_if_dead();
   if (home.read_record()) {
-    throw Failure(fmt::format("the buffer {0} exists already, and {1} needs its name\nFirst run: headpond stop {0}",
-                              use.buffer, use.name));
+    throw Failure(
+        fmt::format("the buffer {0} exists already, and {1} needs its name\nFirst run: headpond stop {0}",
+                    use.buffer, use.name));
   }
   Record record{.pool = use.pool,
                 .force_flush = scratch.force_flush,

@@ -1,5 +1,6 @@
 // Where a starting buffer's persistent buffers go. The preload serves one volume, so a lone one is the buffer
-// itself. Otherwise each is a buffer of its own, reached through FUSE, that goes when the scratch buffer does.
+// itself. Otherwise each is a buffer of its own, reached through FUSE, that goes when the scratch buffer
+// does.
 #pragma once
 
 #include "services/command/environment.h"

@@ -65,7 +65,8 @@ void advise_commit(const fs::Volume& volume, const PersistentUse& use, bool is_e
   const uint64_t share = volume.size_bytes() / kSmallShare;
   const bool is_cause =
       is_ending ? retained > share && volume.used_bytes() + share > volume.size_bytes()
-                : retained > 0 && lower_case(reply.message).find(lower_case(error_text(ENOSPC))) != std::string::npos;
+                : retained > 0 &&
+                      lower_case(reply.message).find(lower_case(error_text(ENOSPC))) != std::string::npos;
   if (!is_cause) return;
   reply.message += fmt::format(
       "{0}{1} of the persistent buffer {2} {3} held by deleted files, for the sake of its checkpoint\n"

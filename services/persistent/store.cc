@@ -20,10 +20,11 @@ constexpr size_t kMaxNamedReaders = 3;
 constexpr uint64_t kPoolStepBytes = 2 << 20;
 
 [[noreturn]] void no_such_entry(const std::string& name) {
-  throw Failure(fmt::format("there is no persistent buffer named {0}\n"
-                            "To see those there are: headpond buffer list\n"
-                            "To make it: headpond buffer create {0} --size SIZE",
-                            name));
+  throw Failure(
+      fmt::format("there is no persistent buffer named {0}\n"
+                  "To see those there are: headpond buffer list\n"
+                  "To make it: headpond buffer create {0} --size SIZE",
+                  name));
 }
 
 bool has_expired(const Entry& entry) { return entry.expires != kNever && entry.expires <= seconds_now(); }
@@ -37,7 +38,8 @@ std::string describe_readers(const std::vector<Tenant>& readers) {
   std::string text = "is being read by ";
   for (size_t i = 0; i < std::min(readers.size(), kMaxNamedReaders); ++i)
     text += (i == 0 ? "" : ", ") + describe_tenant(readers[i]);
-  if (readers.size() > kMaxNamedReaders) text += fmt::format(" and {} more", readers.size() - kMaxNamedReaders);
+  if (readers.size() > kMaxNamedReaders)
+    text += fmt::format(" and {} more", readers.size() - kMaxNamedReaders);
   return text;
 }
 
@@ -68,7 +70,7 @@ class Held {
     return Held(std::move(*folder), custodian, std::move(*entry));
   }
 
-  static Held require(const Store& store, const std::string& name, Custodian& custodian) {
+  static Held require(const PersistentStore& store, const std::string& name, Custodian& custodian) {
     std::optional<Held> held = lock(store.directory_of(name), custodian);
     if (!held) no_such_entry(name);
     return std::move(*held);
@@ -79,17 +81,19 @@ class Held {
     const auto is_gone = [&](const Tenant& tenant) {
       return tenant.id == leaving || !custodian_.is_alive(tenant);
     };
-    const size_t forgotten = std::erase_if(entry.readers, is_gone) +
-                             std::erase_if(entry.damage, [&](const Damage& one) { return drop_if_empty(one); });
+    const size_t forgotten =
+        std::erase_if(entry.readers, is_gone) +
+        std::erase_if(entry.damage, [&](const Damage& one) { return drop_if_empty(one); });
     if (forgotten > 0) folder.write(entry);
     if (!entry.writer || (entry.state == EntryState::kUnverified && !is_gone(*entry.writer))) return "";
     try {
       return Examination(folder, custodian_, entry).hand_over();
     } catch (const Failure& failure) {
-      throw Failure(fmt::format("the persistent buffer {0} cannot be used yet: {1}\n"
-                                "Its data is kept. Mend the cause; its next use tries again, as does: "
-                                "headpond buffer commit {0}",
-                                entry.name, failure.what()));
+      throw Failure(
+          fmt::format("the persistent buffer {0} cannot be used yet: {1}\n"
+                      "Its data is kept. Mend the cause; its next use tries again, as does: "
+                      "headpond buffer commit {0}",
+                      entry.name, failure.what()));
     }
   }
 
@@ -141,27 +145,29 @@ void Custodian::make_pool(const std::string& path, const Entry& entry) {
   make_empty_file(path);
 }
 
-std::string Store::directory_of(const std::string& name) const {
+std::string PersistentStore::directory_of(const std::string& name) const {
   check_persistent_name(name);
   return directory_ + "/" + name;
 }
 
-std::vector<std::string> Store::names() const {
+std::vector<std::string> PersistentStore::names() const {
   std::vector<std::string> names = directories_in(directory_);
-  std::erase_if(names,
-                [&](const std::string& name) { return access((directory_of(name) + "/record").c_str(), F_OK); });
+  std::erase_if(
+      names, [&](const std::string& name) { return access((directory_of(name) + "/record").c_str(), F_OK); });
   return names;
 }
 
-std::optional<Entry> Store::find(const std::string& name) const { return read_entry(directory_of(name)); }
+std::optional<Entry> PersistentStore::find(const std::string& name) const {
+  return read_entry(directory_of(name));
+}
 
-Entry Store::get(const std::string& name) const {
+Entry PersistentStore::get(const std::string& name) const {
   std::optional<Entry> entry = find(name);
   if (!entry) no_such_entry(name);
   return std::move(*entry);
 }
 
-void Store::create(const NewEntry& wanted) {
+void PersistentStore::create(const NewEntry& wanted) {
   if (wanted.size_bytes < fs::kMinPoolBytes || wanted.size_bytes > fs::kMaxPoolBytes) {
     throw Failure(fmt::format("a persistent buffer cannot have {}\nAsk for a size between {} and {}.",
                               format_size(wanted.size_bytes), format_size(fs::kMinPoolBytes),
@@ -170,9 +176,10 @@ void Store::create(const NewEntry& wanted) {
   }
   const auto refuse_if_there = [&] {
     if (!find(wanted.name)) return;
-    throw Failure(fmt::format(
-        "the persistent buffer {0} exists already\nUse another name, or first run: headpond buffer destroy {0}",
-        wanted.name));
+    throw Failure(
+        fmt::format("the persistent buffer {0} exists already\nUse another name, or first run: headpond "
+                    "buffer destroy {0}",
+                    wanted.name));
   };
   refuse_if_there();
   const Folder folder = Folder::make(directory_of(wanted.name));
@@ -199,37 +206,39 @@ void Store::create(const NewEntry& wanted) {
   folder.finish();
 }
 
-void Store::destroy(const std::string& name) {
+void PersistentStore::destroy(const std::string& name) {
   const Held held = Held::require(*this, name, custodian_);
   if (const std::string use = held.use(); !use.empty())
     throw Failure(fmt::format("the persistent buffer {} {}\nDestroy it once that has ended.", name, use));
   held.destroy();
 }
 
-void Store::set_expiry(const std::string& name, int64_t expires) {
+void PersistentStore::set_expiry(const std::string& name, int64_t expires) {
   Held held = Held::require(*this, name, custodian_);
   held.entry.expires = expires;
   held.folder.write(held.entry);
 }
 
-std::string Store::take(const std::string& name, const Tenant& tenant, bool read_only) {
+std::string PersistentStore::take(const std::string& name, const Tenant& tenant, bool read_only) {
   Held held = Held::require(*this, name, custodian_);
   std::string news = held.settle();
   Entry& entry = held.entry;
   if (read_only && std::ranges::count(entry.readers, tenant.id, &Tenant::id) > 0) return news;
   if (read_only || !entry.writer || entry.writer->id != tenant.id) {
     if (has_expired(entry)) {
-      throw Failure(fmt::format("the persistent buffer {0} expired at {1}\n"
-                                "Until it is removed, its owner can run: headpond buffer extend {0} --lifetime 30d",
-                                name, format_time(entry.expires)));
+      throw Failure(
+          fmt::format("the persistent buffer {0} expired at {1}\n"
+                      "Until it is removed, its owner can run: headpond buffer extend {0} --lifetime 30d",
+                      name, format_time(entry.expires)));
     }
     const std::string use = entry.writer ? "is being written by " + describe_tenant(*entry.writer)
                             : read_only  ? ""
                                          : held.use();
     if (!use.empty()) {
-      throw Failure(fmt::format("the persistent buffer {} {}\nOne may write, or many read. Wait until that has "
-                                "ended{}.",
-                                name, use, entry.writer ? "" : ", or only read, with " + name + ":ro"));
+      throw Failure(
+          fmt::format("the persistent buffer {} {}\nOne may write, or many read. Wait until that has "
+                      "ended{}.",
+                      name, use, entry.writer ? "" : ", or only read, with " + name + ":ro"));
     }
     if (read_only) {
       entry.readers.push_back(tenant);
@@ -243,14 +252,14 @@ std::string Store::take(const std::string& name, const Tenant& tenant, bool read
   return news;
 }
 
-std::string Store::give_back(const std::string& name, const std::string& tenant_id) {
+std::string PersistentStore::give_back(const std::string& name, const std::string& tenant_id) {
   std::optional<Held> held = Held::lock(directory_of(name), custodian_);
   return held ? held->settle(tenant_id) : "";
 }
 
-std::string Store::settle(const std::string& name) { return give_back(name, ""); }
+std::string PersistentStore::settle(const std::string& name) { return give_back(name, ""); }
 
-void Store::commit(const std::string& name, const std::string& tenant_id) {
+void PersistentStore::commit(const std::string& name, const std::string& tenant_id) {
   Held held = Held::require(*this, name, custodian_);
   const Entry& entry = held.entry;
   if (entry.state != EntryState::kUnverified || !entry.writer || entry.writer->id != tenant_id)
@@ -258,13 +267,14 @@ void Store::commit(const std::string& name, const std::string& tenant_id) {
   Examination(held.folder, custodian_, held.entry).commit();
 }
 
-std::vector<std::string> Store::commit_arguments(const std::string& name) const {
+std::vector<std::string> PersistentStore::commit_arguments(const std::string& name) const {
   const Entry entry = get(name);
-  if (entry.state != EntryState::kUnverified) throw Failure("the persistent buffer " + name + " has no writer");
+  if (entry.state != EntryState::kUnverified)
+    throw Failure("the persistent buffer " + name + " has no writer");
   return verifier_arguments(directory_of(name), "commit", entry.writer);
 }
 
-std::string Store::collect() {
+std::string PersistentStore::collect() {
   std::string news;
   const auto tell = [&](const std::string& line) { news += (news.empty() ? "" : "\n") + line; };
   const auto collect_one = [&](const std::string& name) {
@@ -296,7 +306,7 @@ std::string Store::collect() {
   return news;
 }
 
-std::string Store::describe(const std::string& name, const Damage& damage) const {
+std::string PersistentStore::describe(const std::string& name, const Damage& damage) const {
   return describe_damage(directory_of(name), damage);
 }
 

@@ -1,8 +1,8 @@
 // A store of persistent buffers, and their life cycle. Nothing here reads a volume: the verifier does.
 //
-// STORE/NAME/ holds `record` (0644), `lock` (0600), `pool`, `verifier/checkpoint` and saved pools. Each change
-// takes the buffer's lock, and may be cut short anywhere: the next one finishes it. Failures are thrown.
-// Whether the caller may do a thing (owner, group, quota) is for the caller to judge.
+// STORE/NAME/ holds `record` (0644), `lock` (0600), `pool`, `verifier/checkpoint` and saved pools. Each
+// change takes the buffer's lock, and may be cut short anywhere: the next one finishes it. Failures are
+// thrown. Whether the caller may do a thing (owner, group, quota) is for the caller to judge.
 #pragma once
 
 #include <functional>
@@ -51,10 +51,10 @@ struct NewEntry {
 };
 
 // Those that return a string return what the user should know, such as a rollback, or nothing.
-class Store {
+class PersistentStore {
  public:
   // Only create() needs the directory to exist.
-  Store(std::string directory, Custodian& custodian)
+  PersistentStore(std::string directory, Custodian& custodian)
       : directory_(std::move(directory)), custodian_(custodian) {}
 
   // These take no lock, and need only the right to read. All refuse what could not be a buffer's name.

@@ -26,8 +26,9 @@ PersistentUse parse_use(const std::string& text) {
   const size_t colon = text.find(':');
   const std::string mode = colon == std::string::npos ? "rw" : lower_case(trim(text.substr(colon + 1)));
   if (mode != "ro" && mode != "rw") {
-    throw Failure(shell_quote(text) + " is not a persistent buffer and a mode\nWrite NAME, or NAME:ro to read.",
-                  kExitUsage);
+    throw Failure(
+        shell_quote(text) + " is not a persistent buffer and a mode\nWrite NAME, or NAME:ro to read.",
+        kExitUsage);
   }
   PersistentUse use{.name = std::string(trim(text.substr(0, colon))), .read_only = mode == "ro"};
   check_persistent_name(use.name);

@@ -15,7 +15,7 @@ struct PersistentUse {
   // site's this is empty: root does both, and says where the pool is and how to reach its verifier.
   std::string store;
   std::string pool;
-  // Run by the daemon while the volume is paused, and ends in Store::commit. Status 0 says that the
+  // Run by the daemon while the volume is paused, and ends in PersistentStore::commit. Status 0 says that the
   // checkpoint has moved; otherwise its output says why not. The first word is an absolute path.
   std::vector<std::string> commit_command;
 
