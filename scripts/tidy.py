@@ -4,6 +4,7 @@ Runs clang-tidy on files of a build tree. Most of its time goes to the headers, 
 are joined and checked as one. Only a file that has a fault there is checked by itself, and that run decides.
 """
 
+import ctypes
 import json
 import os
 import re
@@ -13,17 +14,26 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
-MAX_JOINED = 16
-CONFIG = Path(__file__).resolve().parent.parent / ".clang-tidy"
+MAX_JOINED = 32
+ROOT = Path(__file__).resolve().parent.parent
+CONFIG = ROOT / ".clang-tidy"
 # The flags in the build tree are GCC's, and Clang does not know them all.
 LENIENCE = ["-Wno-unknown-warning-option", "-Wno-ignored-optimization-argument"]
 LENIENCE += ["-Wno-unused-command-line-argument"]
+# These change nothing that the linter sees, and would keep files apart.
+FOR_CODE_ALONE = re.compile(
+    r"-O|-g|-f(lto|fat|PI[CE]|no-plt|no-tree|function-sections)|-Wno-(array|stringop)|-D\w+_EXPORTS"
+)
 PRECOMPILED = re.compile(r' -include (?:"[^"]*cmake_pch\.hxx"|\S*cmake_pch\.hxx)')
+INCLUDE = re.compile(r'^#include "(.*)"', re.MULTILINE)
+OPENS_A_NAMESPACE = re.compile(r"^using namespace (?!std::|testing)", re.MULTILINE)
+LIBC = ctypes.CDLL(None)
 # A guess at what a line defines at namespace scope. A wrong one only costs time.
 DEFINITION = re.compile(
-    r"^(?:(?:class|struct|enum class|enum|using) (\w+)|(?=[\w\[])[^(={]*?[ *&](\w+) ?[(={\[])", re.MULTILINE
+    r"^(?:(?:class|struct|enum class|enum|using) (\w+)|(?=[\w\[])[^(={]*?[ *&](\w+) ?[(={\[]).*", re.MULTILINE
 )
 
 
@@ -31,7 +41,29 @@ DEFINITION = re.compile(
 class Batch:
     flags: list[str]
     files: list[Path] = field(default_factory=list)
-    names: set[str] = field(default_factory=set)
+    names: dict[str, str] = field(default_factory=dict)
+
+
+@cache
+def definitions(file: Path) -> dict[str, str]:
+    """{name: owner}. Files can be joined if no name has two owners. Headers are taken to agree."""
+    text = file.read_text()
+    found = {}
+    for match in DEFINITION.finditer(text):
+        if not match[0].startswith(("namespace", "using namespace", "TEST")):
+            own = match[0] if match[0].startswith("using") else str(file)
+            found[match[1] or match[2]] = "a header" if file.suffix == ".h" else own
+    for name in INCLUDE.findall(text):
+        # Each directory at the top has its own namespace.
+        if (ROOT / name).exists() and file.is_relative_to(ROOT / name.partition("/")[0]):
+            found |= definitions(ROOT / name)
+    return found
+
+
+def changes_lookup(file: Path) -> bool:
+    """Whether it opens a namespace or hides a function of libc, either of which upsets the files after it."""
+    own = [name for name, owner in definitions(file).items() if owner == str(file) and name != "main"]
+    return any(hasattr(LIBC, name) for name in own) or bool(OPENS_A_NAMESPACE.search(file.read_text()))
 
 
 def read_flags(build: Path) -> dict[Path, list[str]]:
@@ -39,21 +71,21 @@ def read_flags(build: Path) -> dict[Path, list[str]]:
     for entry in json.loads((build / "compile_commands.json").read_text()):
         words = shlex.split(PRECOMPILED.sub("", entry["command"]))
         chosen = words[1 : words.index("-o")]
-        flags[Path(entry["file"])] = [word for word in chosen if not re.match(r"-O|-g|-flto|-ffat", word)]
+        flags[Path(entry["file"])] = [word for word in chosen if not FOR_CODE_ALONE.match(word)]
     return flags
 
 
 def plan(files: list[Path], flags: dict[Path, list[str]]) -> list[Batch]:
     batches: list[Batch] = []
     for file in files:
-        names = {kind or other for kind, other in DEFINITION.findall(file.read_text())}
+        names = definitions(file) | {"its circle": str(file.parent) if changes_lookup(file) else "all"}
         fitting = (
             batch
             for batch in batches
             if batch.flags == flags[file]
             and len(batch.files) < MAX_JOINED
             and batch.files[0].suffix == file.suffix == ".cc"
-            and not batch.names & names
+            and all(batch.names.get(name, owner) == owner for name, owner in names.items())
         )
         batch = next(fitting, None)
         if batch is None:
