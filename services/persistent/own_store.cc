@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <thread>
 
 #include "services/base/failure.h"
 #include "services/base/system.h"
@@ -21,12 +22,14 @@ namespace headpond::services {
 namespace {
 
 constexpr size_t kMaxOutputBytes = 1 << 20;
+constexpr auto kLookAgain = std::chrono::milliseconds(20);
 
-bool has_keeper(const Home& home) {
-  const Descriptor service = home.open_service();
+bool has_keeper(const Descriptor& service) {
   struct flock lock = {.l_type = F_RDLCK, .l_whence = SEEK_SET};
-  return service && fcntl(service.get(), F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+  return fcntl(service.get(), F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
 }
+
+bool has_state(const Home& home) { return access(home.state_path().c_str(), F_OK) == 0; }
 
 class OwnCustodian : public Custodian {
  public:
@@ -36,8 +39,9 @@ class OwnCustodian : public Custodian {
     if (gap == std::string::npos) return true;  // Not one of ours to judge.
     const Home home(tenant.id.substr(gap + 1));
     const std::optional<Record> record = home.read_record();
-    return record && tenant_id(home, *record) == tenant.id &&
-           (has_keeper(home) || access(home.state_path().c_str(), F_OK) == 0);
+    const Descriptor service = home.open_service();
+    return record && tenant_id(home, *record) == tenant.id && service &&
+           (has_keeper(service) || has_state(home));
   }
 
   // It is all the user's, so this guards only against mistakes.
@@ -132,17 +136,17 @@ void end_abandoned_holders(const std::string& store, const std::string& name, bo
   const auto is_abandoned = [&](const Home& home) {
     const std::optional<Record> record = home.read_record();
     return record && record->ends_with_users && record->failed_stage_out.empty() && !home.has_users() &&
-           access(home.state_path().c_str(), F_OK) == 0 &&
            (is_in_the_way(record->persistent) || std::ranges::any_of(record->beside, is_in_the_way));
   };
   for (const Home& home : Home::all()) {
     try {
-      if (!is_abandoned(home)) continue;
+      // One that has a keeper ends by itself, or comes to be kept.
+      const Descriptor service = home.open_service();
+      while (has_keeper(service) && is_abandoned(home)) std::this_thread::sleep_for(kLookAgain);
+      if (!service || !is_abandoned(home) || !has_state(home)) continue;
       const Descriptor gate = home.lock_gate(false);
       if (!gate || !is_abandoned(home)) continue;
-      const Descriptor service = home.open_service();
       const Reply reply = Control(home).stop(false);
-      if (reply.stopped) Home::wait_for_end_of(service);  // It may have been ending by itself.
       if (!reply.message.empty()) tell_user(reply.message);
     } catch (const Failure& failure) {
       tell_user(failure.what());

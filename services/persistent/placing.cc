@@ -76,6 +76,7 @@ void start_one(const PersistentUse& use, const Home& home, const Record& scratch
   Record record{.pool = use.pool,
                 .force_flush = scratch.force_flush,
                 .mount = use.mount,
+                .gate = scratch.gate,
                 .bandwidth = scratch.bandwidth,
                 .job = scratch.job,
                 .started_ns = file_clock_ns(),
