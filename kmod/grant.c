@@ -33,13 +33,13 @@ bool grantee_is_valid(const struct headpond_grantee* grantee) {
 }
 
 // A node's owner and mode only mirror the grantee, for programs that look. Opening checks the grantee itself.
-struct node {
+struct grant_node {
   struct device device;
   struct headpond_grantee grantee;
 };
 
 static char* describe_node(DEVNODE_CONST struct device* device, umode_t* mode, kuid_t* user, kgid_t* group) {
-  const struct headpond_grantee* grantee = &container_of(device, struct node, device)->grantee;
+  const struct headpond_grantee* grantee = &container_of(device, struct grant_node, device)->grantee;
   const bool for_group = grantee->access & HEADPOND_FOR_GROUP;
 
   if (mode) *mode = (grantee->access & HEADPOND_WRITABLE ? 0600 : 0400) | (for_group ? 0040 : 0);
@@ -48,7 +48,7 @@ static char* describe_node(DEVNODE_CONST struct device* device, umode_t* mode, k
   return kasprintf(GFP_KERNEL, HEADPOND_GRANT_DIRECTORY "/%s", dev_name(device));
 }
 
-static void free_node(struct device* device) { kfree(container_of(device, struct node, device)); }
+static void free_node(struct device* device) { kfree(container_of(device, struct grant_node, device)); }
 
 static const struct device_type node_type = {.name = "grant", .devnode = describe_node, .release = free_node};
 
@@ -59,7 +59,7 @@ static void remove_node(struct grant* grant) {
 
 // Each holder gets a new one, so that the file locks of the last stay behind on the old.
 static int replace_node(struct grant* grant, const struct headpond_grantee* grantee) {
-  struct node* node = kzalloc(sizeof(*node), GFP_KERNEL);
+  struct grant_node* node = kzalloc(sizeof(*node), GFP_KERNEL);
   int error;
 
   if (!node) return -ENOMEM;

@@ -1,8 +1,9 @@
 """An emulated machine with Debian's kernel, three NVDIMMs and protection keys.
 
-The guest sees this machine's files under a layer of its own, and the build tree at /opt/headpond.
+The guest sees this machine's files under a layer of its own, with the trees at /opt/headpond and /opt/source.
 """
 
+import contextlib
 import os
 import select
 import shlex
@@ -23,21 +24,26 @@ DRIVERS = "virtio_pci 9pnet_virtio 9p overlay fuse nfit nd_pmem dax_pmem device_
 
 INIT = """#!/busybox sh
 set -e
-/busybox mkdir /bin /host /layer /new
+/busybox mkdir /bin /layer
 /busybox --install -s /bin
 for driver in /drivers/*; do insmod "$driver" || true; done
 share() { mkdir -p "$2"; mount -t 9p -o "trans=virtio,version=9p2000.L,msize=512000,$3" "$1" "$2"; }
-share host /host ro,cache=loose
+layer() {
+  share "$1" "/lower/$1" ro,cache=loose
+  mkdir -p "/layer/$1/upper" "/layer/$1/work" "$2"
+  mount -t overlay -o "lowerdir=/lower/$1,upperdir=/layer/$1/upper,workdir=/layer/$1/work" "$1" "$2"
+}
 mount -t tmpfs layer /layer
-mkdir /layer/upper /layer/work
-mount -t overlay -o lowerdir=/host,upperdir=/layer/upper,workdir=/layer/work root /new
-share build /new/opt/headpond ro,cache=loose
+layer host /new
+layer build /new/opt/headpond
+layer source /new/opt/source
 share exchange /new/exchange cache=none
 mount -t proc proc /new/proc
 mount -t sysfs sysfs /new/sys
 mount -t devtmpfs dev /new/dev
 mkdir /new/dev/shm
 mount -t tmpfs -o mode=1777 shm /new/dev/shm
+mount -t tmpfs -o mode=1777 tmp /new/tmp
 mount -t tmpfs -o mode=755 run /new/run
 ln -s /proc/self/fd /new/dev/fd
 chmod 666 /new/dev/fuse
@@ -120,12 +126,15 @@ class Machine:
         words += ["-kernel", self.kernel.image, "-initrd", self.directory / "initramfs.cpio"]
         # A guest that waits for the host's processor is not stuck, so its watchdogs are off.
         options = "console=ttyS0 loglevel=5 panic=-1 nowatchdog rcupdate.rcu_cpu_stall_suppress=1"
-        words += ["-append", f"{options} no_timer_check tsc=reliable cryptomgr.notests mitigations=off"]
+        # Fixed addresses let QEMU reuse what it has translated.
+        options += " no_timer_check tsc=reliable cryptomgr.notests mitigations=off norandmaps maxcpus=1"
+        words += ["-append", options]
         words += ["-serial", f"file:{self.console}", "-serial", "stdio"]
         for name, size in NVDIMMS.items():
             memory = f"memory-backend-file,id={name},share=on,mem-path={self.nvdimm(name)},size={size}"
             words += ["-object", memory, "-device", f"nvdimm,memdev={name}"]
-        for tag, path in ("host", "/"), ("build", support.BUILD), ("exchange", self.exchange):
+        shares = {"host": "/", "build": support.BUILD, "source": support.ROOT, "exchange": self.exchange}
+        for tag, path in shares.items():
             share = f"local,mount_tag={tag},path={path},security_model=none,multidevs=remap"
             words += ["-virtfs", share + ("" if tag == "exchange" else ",readonly=on")]
         self.process = subprocess.Popen(
@@ -139,6 +148,15 @@ class Machine:
             self.process.kill()
             self.process.communicate()
         self.process = None
+
+    @contextlib.contextmanager
+    def two_processors(self):
+        """Only for a while: on a busy host, each spins whenever it needs an answer from the other."""
+        self.run("echo 1 > /sys/devices/system/cpu/cpu1/online")
+        try:
+            yield
+        finally:
+            self.run("echo 0 > /sys/devices/system/cpu/cpu1/online")
 
     def await_status(self, step):
         line = b""

@@ -306,7 +306,7 @@ SCENARIO(a_lease_that_runs_out_revokes_and_keeps_the_contents) {
   CHECK(give("a", team, 0) == 0 && map(NODE("a"), CHUNK, PROT_READ)[0] == 'x');
 }
 
-// The rest are steps of other tests, and `directory` is a grant's node or a buffer.
+// The rest are steps of other tests, and `directory` is a grant's node.
 
 SCENARIO(release_all) {
   for (struct headpond_grant found = {0}; control(HEADPOND_NEXT_GRANT, &found) == 0;) release(found.name);
@@ -326,20 +326,4 @@ SCENARIO(expect_filled) {
 
 SCENARIO(expect_zeros) {
   CHECK(is_all(map(directory, bytes_of(directory), PROT_READ), bytes_of(directory), 0));
-}
-
-// Changes the first byte of the pool that $POOL names, and puts it back.
-SCENARIO(store_astray) {
-  const char* pool = getenv("POOL");
-  create("file", "text");
-  FILE* mappings = fopen("/proc/self/maps", "r");
-  CHECK(pool != NULL && mappings != NULL);
-  for (char line[512]; fgets(line, sizeof line, mappings) != NULL;) {
-    if (strstr(line, pool) == NULL) continue;
-    volatile char* start = (char*)strtoul(line, NULL, 16);
-    *start = 0;
-    *start = 'H';
-    return;
-  }
-  CHECK(!"the pool is mapped");
 }
