@@ -20,7 +20,9 @@ PATIENCE = 900  # Seconds for any one step. Emulation is slow, and may share its
 MIB = 1 << 20
 # The guest numbers them in any order, so they are told apart by size.
 NVDIMMS = {"shared": 64 * MIB, "devdax": 80 * MIB, "fsdax": 96 * MIB}
-DRIVERS = "virtio_pci 9pnet_virtio 9p overlay fuse nfit nd_pmem dax_pmem device_dax crc32c_generic ext4 veth bridge"
+DRIVERS = (
+    "virtio_pci 9pnet_virtio 9p overlay fuse nfit nd_pmem dax_pmem device_dax crc32c_generic ext4 veth bridge"
+)
 
 INIT = """#!/busybox sh
 set -e
@@ -85,7 +87,17 @@ class Kernel:
 
     def drivers(self):
         """Their files, in the order of loading."""
-        command = tool("modprobe"), "-C", "/dev/null", "-d", self.root, "-S", self.release, "--show-depends", "-a"
+        command = (
+            tool("modprobe"),
+            "-C",
+            "/dev/null",
+            "-d",
+            self.root,
+            "-S",
+            self.release,
+            "--show-depends",
+            "-a",
+        )
         lines = support.execute(*command, *DRIVERS.split(), status=None).stdout.splitlines()
         return list(dict.fromkeys(Path(line.split()[1]) for line in lines if line.startswith("insmod ")))
 

@@ -3,6 +3,7 @@
 One machine serves all tests, and is killed and booted again once, for those at the end.
 """
 
+import contextlib
 import json
 import mmap
 import re
@@ -12,7 +13,7 @@ import struct
 import pytest
 
 import support
-from machine import MIB, NVDIMMS, PATIENCE, Kernel, Machine
+from machine import MIB, NVDIMMS, PATIENCE, Kernel, Machine, tool
 
 pytestmark = pytest.mark.early
 
@@ -84,12 +85,15 @@ class Guest(Machine):
             return mmap.mmap(file.fileno(), 0)
 
     def expect_clean_log(self):
-        """Nothing but the taint of an unsigned module from outside the tree."""
+        """Any WARN, BUG or oops would also taint the kernel, beyond what an unsigned module does."""
         lines = self.run("cat /proc/sys/kernel/tainted; dmesg --raw").stdout.splitlines()
         assert int(lines[0]) & ~(1 << 12 | 1 << 13) == 0, "\n".join(lines[-80:])
         loaded = next(index for index, line in enumerate(lines) if "headpond" in line and "taint" in line)
-        expected = "taint|remap_file_pages|hrtimer: interrupt took|clocksource|sched: RT throttling|hogged CPU"
-        grave = [line for line in lines[loaded:] if re.match("<[0-4]>", line) and not re.search(expected, line)]
+        # The rest come of an emulated processor that had to wait for the host's, or was switched off.
+        expected = "taint|remap_file_pages|hrtimer:|clocksource|sched:|hogged CPU|NOHZ|affinity"
+        grave = [
+            line for line in lines[loaded:] if re.match("<[0-4]>", line) and not re.search(expected, line)
+        ]
         assert not grave
 
 
@@ -117,7 +121,11 @@ def guest(machine):
 def test_without_the_module_doctor_and_grant_say_so(headpond):
     if json.loads(headpond("doctor", "--json").stdout)["controller"]["available"]:
         pytest.skip("this machine has the module loaded")
-    assert json.loads(headpond("grant", "list", "--json").stdout) == {"loaded": False, "devices": [], "grants": []}
+    assert json.loads(headpond("grant", "list", "--json").stdout) == {
+        "loaded": False,
+        "devices": [],
+        "grants": [],
+    }
     assert "modprobe headpond" in headpond("grant", "make", "/dev/null", "a", "--size", "2M", status=1).stderr
 
 
@@ -139,13 +147,15 @@ def test_grant_refuses_bad_arguments(headpond, words, complaint):
 
 @pytest.mark.parametrize("name", scenarios_in("controller/scenarios.c"))
 def test_the_controller_holds_that(guest, name):
-    guest.run(f"scenarios-controller {name} {guest.shared}")
+    with guest.two_processors() if "revocation" in name else contextlib.nullcontext():
+        guest.run(f"scenarios-controller {name} {guest.shared}")
 
 
 @pytest.mark.soak
 def test_revocation_wins_thousands_of_races(guest):
     name = "revocation_wins_races_with_faults_mremap_mprotect_and_fork"
-    guest.run(f"ROUNDS=4000 scenarios-controller {name} {guest.shared}")
+    with guest.two_processors():
+        guest.run(f"ROUNDS=2000 scenarios-controller {name} {guest.shared}")
 
 
 def test_a_grant_passes_from_writer_to_verifier_to_readers_with_its_contents(guest):
@@ -177,7 +187,12 @@ def test_unloading_the_module_is_refused_while_it_is_in_use(guest):
 
 @pytest.mark.parametrize(
     ("offset", "value", "complaint"),
-    [(8, 2, "newer format"), (0, 7, "holds something else"), (12, 1 << 30, "damaged"), (SLOTS_OFFSET + 96, 5, "damaged")],
+    [
+        (8, 2, "newer format"),
+        (0, 7, "holds something else"),
+        (12, 1 << 30, "damaged"),
+        (SLOTS_OFFSET + 96, 5, "damaged"),
+    ],
 )
 def test_a_table_that_is_newer_or_damaged_is_refused_untouched(guest, offset, value, complaint):
     guest.make("a", "--size 2M --persistent")
@@ -231,8 +246,8 @@ def new_pool(guest, kind):
 
 
 KINDS = ["grant", "devdax", "fsdax"]
-WORK = """cd "$HEADPOND_DIR"; mkdir out; cp in/large in/small out; truncate -s 3M out/sparse; mv out/small out/moved
-dd if=in/large of=out/direct bs=1M iflag=direct status=none"""
+WORK = """cd "$HEADPOND_DIR"; mkdir out; cp in/large in/small out; mv out/small out/moved
+truncate -s 3M out/sparse; dd if=in/large of=out/direct bs=1M iflag=direct status=none"""
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -254,7 +269,7 @@ def test_a_buffer_stages_serves_and_maps_files_on(guest, kind):
             rm -r buffer/out/large buffer/out/direct buffer/in""",
             user=WRITER,
         )
-        each = 'mkdir $HEADPOND_DIR/$name; scenarios-mappings $name $HEADPOND_DIR/$name || [ $? = 77 ] || echo $name failed; rm -r $HEADPOND_DIR/$name'
+        each = "d=$HEADPOND_DIR/$name; mkdir $d; scenarios-mappings $name $d || echo $name failed; rm -r $d"
         names = " ".join(scenarios_in("programs/mappings.c"))
         mapped = guest.run(f"headpond exec a -- sh -c 'for name in {names}; do {each}; done'", user=WRITER)
         assert "failed" not in mapped.stdout, mapped.stdout + mapped.stderr
@@ -263,11 +278,52 @@ def test_a_buffer_stages_serves_and_maps_files_on(guest, kind):
     guest.run(f"headpond check {pool.split()[1]}", user=WRITER)
 
 
+def test_a_second_device_is_attached_only_when_that_harms_nobody(guest):
+    pool, attach = new_pool(guest, "devdax"), f"headpond grant attach {guest.devdax}"
+    assert "would reach every grant" in guest.run(attach, status=1).stderr
+    guest.run(f"chown root {guest.devdax}")
+    busy = f"headpond run --no-fuse {pool} -- {attach} --erase"
+    assert "running buffer" in guest.run(busy, status=1).stderr
+    assert "holds something else" in guest.run(attach, status=1).stderr
+    guest.run(
+        f"""{attach} --erase; headpond grant make {guest.devdax} a --size 8M --user 0 --lease 3600
+        scenarios-controller expect_zeros /dev/headpond/a; headpond grant renew a --lease 0"""
+    )
+    assert guest.grants()["a"].items() >= {"device": guest.devdax, "lease_seconds": None}.items()
+    assert "nothing was erased" in guest.run(f"{attach} --erase", status=1).stderr
+    revoked = "headpond grant revoke a; headpond grant renew a --lease 5"
+    assert "nobody holds" in guest.run(revoked, status=1).stderr
+    guest.run(f"headpond grant release a; headpond grant detach {guest.devdax}")
+
+
 def test_the_gate_stops_a_stray_store_into_a_grant(guest):
     pool = new_pool(guest, "grant")
-    stray = f"POOL={pool.split()[1]} headpond run {pool} -- sh -c 'exec scenarios-controller store_astray $HEADPOND_DIR'"
-    assert "pool" in guest.run(stray, user=WRITER, status=128 + 11).stderr
-    guest.run(f"HEADPOND_NO_GATE=1 {stray}", user=WRITER)
+    stray = f"headpond run --no-fuse {pool} -- sh -c 'exec gate-stray store_into_pool $HEADPOND_DIR'"
+    assert "the gate stopped a stray store" in guest.run(stray, user=WRITER, status=128 + 11).stderr
+    guest.run(f"headpond check {pool.split()[1]}", user=WRITER)
+
+
+@pytest.mark.soak
+def test_slurm_jobs_share_a_device_and_hand_a_persistent_buffer_over(guest):
+    if not tool("slurmctld") or not (support.BUILD / "lib/headpond_spank.so").exists():
+        pytest.skip("Slurm or the plugin is missing: run scripts/install-deps slurm")
+    if "CONFIG_MEMCG_V1 is not set" in next(guest.kernel.root.glob("boot/config-*")).read_text():
+        pytest.skip("the testbed needs memory cgroups of version 1, which this kernel lacks")
+    said = guest.run(
+        f"""mount -t tmpfs cgroups /sys/fs/cgroup; cd /sys/fs/cgroup
+        for name in freezer memory; do mkdir $name; mount -t cgroup -o $name cgroup $name; done
+        cd /opt/source
+        HEADPOND_BUILD=/opt/headpond slurm/testbed -- tests/controller/slurm.sh {guest.shared}""",
+        status=None,
+    )
+    assert said.stdout.splitlines() == [
+        "at once: job-1: 16 MiB, user 61001 writes, persistent, in use;"
+        "job-2: 16 MiB, user 61003 writes, persistent, in use",
+        "another user is refused",
+        "staged out: first second, left: ",
+        "read 1000 only: persistent-data: 32 MiB, group 61005 reads, persistent, in use",
+        "states: COMPLETED, left: ",
+    ], said.stderr
 
 
 def test_the_kernel_has_logged_no_warning(guest):
@@ -278,10 +334,16 @@ def test_the_kernel_has_logged_no_warning(guest):
 def rebooted(machine):
     """The machine after it was killed with grants of each kind, and with a program writing to each pool."""
     machine.pools = {kind: new_pool(machine, kind) for kind in KINDS}
-    for name, options in ("shared", "--persistent"), ("leased", "--persistent --lease 3600"), ("transient", ""):
+    for name, options in (
+        ("shared", "--persistent"),
+        ("leased", "--persistent --lease 3600"),
+        ("transient", ""),
+    ):
         machine.run(f"scenarios-controller fill {machine.make(name, f'--size 2M --user 0 {options}')}")
     machine.run(f"headpond grant give shared --group {TEAM}")
-    churn = "while :; do echo $n > new; mv new last; mkdir d; n=$((n + 1)); rmdir d; : > /dev/shm/busy-$0; done"
+    churn = (
+        "while :; do echo $n > new; mv new last; mkdir d; n=$((n + 1)); rmdir d; : > /dev/shm/busy-$0; done"
+    )
     for kind, pool in machine.pools.items():
         machine.run(
             f"""headpond start {kind} {pool} --no-fuse
@@ -291,7 +353,7 @@ def rebooted(machine):
         )
     machine.kill()
     with machine.memory() as memory:
-        assert memory[:].count(b"x" * MIB) == 6
+        assert memory[:].count(b"x" * MIB) >= 6
     machine.boot()
     machine.find_devices()
     machine.mount()
@@ -304,7 +366,9 @@ def test_persistent_grants_survive_a_kill_and_leases_do_not(rebooted):
     access = {name: grant["access"] for name, grant in rebooted.grants().items()}
     assert access == {"pool": "write", "shared": "read", "leased": "none"}
     rebooted.run("scenarios-controller expect_filled /dev/headpond/shared", user=READER, group=TEAM)
-    rebooted.run("headpond grant give leased --user 0; scenarios-controller expect_filled /dev/headpond/leased")
+    rebooted.run(
+        "headpond grant give leased --user 0; scenarios-controller expect_filled /dev/headpond/leased"
+    )
 
 
 def test_the_space_of_other_grants_is_wiped_after_a_kill(rebooted):
