@@ -87,3 +87,14 @@ const char* next_variable(Output* output, size_t* at, const char** value) {
   *value = equals + 1;
   return entry;
 }
+
+char** slurm_variables(char** all) {
+  size_t count = 0;
+  while (all[count] != NULL) ++count;
+  char** chosen = calloc(count + 1, sizeof *chosen);
+  if (chosen == NULL) _exit(EXIT_FAILURE);
+  for (char** end = chosen; *all != NULL; ++all) {
+    if (strncmp(*all, "SLURM_", 6) == 0) *end++ = *all;
+  }
+  return chosen;
+}

@@ -68,18 +68,6 @@ int launch_buffer(spank_t spank) {
   return 0;
 }
 
-// The step's variables that are Slurm's. The user's preloads and settings have no business in our command.
-static char** slurm_variables(char** all) {
-  size_t count = 0;
-  while (all[count] != NULL) ++count;
-  char** chosen = calloc(count + 1, sizeof *chosen);
-  if (chosen == NULL) _exit(EXIT_FAILURE);
-  for (char** end = chosen; *all != NULL; ++all) {
-    if (strncmp(*all, "SLURM_", 6) == 0) *end++ = *all;
-  }
-  return chosen;
-}
-
 // Returns in a child, which becomes the batch script. The task itself stays to drain the buffers after it.
 static void stay_behind(const Number* job, char* const* environment) {
   sigset_t all;

@@ -25,11 +25,14 @@ static struct spank_option options[] = {
     {"bb-replicas", "N", "Keep a copy of each node's buffer on N other nodes", 1, 5, take_option},
     {"bb-replication", "MODE", "pessimistic (fsync waits for the copies) or optimistic", 1, 6, take_option},
     {"bb-group", NULL, "Connect the nodes' buffers, for staging between them", 0, 7, take_option},
+    {"bb-persistent", "NAME[:ro]", "Use this persistent buffer, with :ro only to read; repeatable", 1, 8,
+     take_option},
 };
 enum { kOptionCount = sizeof options / sizeof *options };
 
-// The arguments of `headpond slurm`: "submit", then NAME=VALUE for each option, the script, and a null.
-static const char* words[kMaxWords + 3] = {"submit"};
+// The arguments of `headpond slurm`: "submit", then NAME=VALUE for each option, the script and the claims,
+// and a null.
+static const char* words[kMaxWords + 4] = {"submit"};
 static int word_count = 1;
 
 static int add_word(const char* name, const char* value) {
@@ -82,11 +85,22 @@ static void remove_preload(void) {
   free(list);
 }
 
+static void unset_starting_with(const char* start) {
+  for (size_t index = 0; environ[index] != NULL;) {
+    const char* entry = environ[index];
+    char* name = strncmp(entry, start, strlen(start)) == 0 ? strndup(entry, strcspn(entry, "=")) : NULL;
+    if (name != NULL) unsetenv(name);
+    if (environ[index] == entry) ++index;
+    free(name);
+  }
+}
+
 // A job that is submitted from inside one with a buffer must not inherit that buffer.
 static void leave_enclosing_job(spank_t spank) {
   if (getenv("SLURM_SPANK_HEADPOND_SPACE") == NULL) return;
-  const char* const names[] = {"SLURM_SPANK_HEADPOND_SPACE", "SLURM_SPANK_HEADPOND_REQUEST",
-                               "SLURM_SPANK_HEADPOND_DATAWARP", "SLURM_SPANK_HEADPOND_PROOF"};
+  const char* const names[] = {"SLURM_SPANK_HEADPOND_SPACE",    "SLURM_SPANK_HEADPOND_REQUEST",
+                               "SLURM_SPANK_HEADPOND_DATAWARP", "SLURM_SPANK_HEADPOND_PROOF",
+                               "SLURM_SPANK_HEADPOND_CLAIMS",   "SLURM_SPANK_HEADPOND_PLACEMENT"};
   for (size_t index = 0; index < sizeof names / sizeof *names; ++index) {
     unsetenv(names[index]);
     spank_job_control_unsetenv(spank, names[index] + strlen("SLURM_SPANK_"));
@@ -94,6 +108,8 @@ static void leave_enclosing_job(spank_t spank) {
   unsetenv("HEADPOND_DIR");
   unsetenv("HEADPOND_STATE");
   unsetenv("DW_JOB_PRIVATE");
+  unset_starting_with("HEADPOND_PERSISTENT_");
+  unset_starting_with("DW_PERSISTENT_STRIPED_");
   const char* resources = getenv("SLURM_GRES");
   if (resources != NULL && strcmp(resources, "none") == 0) unsetenv("SLURM_GRES");
   remove_preload();
@@ -136,6 +152,9 @@ int submit_request(spank_t spank) {
   if (++components == 1 && strcmp(program_invocation_short_name, "sbatch") == 0 && add_script() != 0)
     return -1;
   if (!is_step) leave_enclosing_job(spank);
+  const char* claims = getenv("HEADPOND_CLAIMS");  // From `headpond buffer`.
+  if (claims != NULL && add_word("claims", claims) != 0) return -1;
+  unsetenv("HEADPOND_CLAIMS");
   if (word_count == 1) return 0;
   if (is_step) {
     slurm_error("headpond: a buffer belongs to the whole job. Give the --bb options to sbatch or salloc");
@@ -147,9 +166,10 @@ int submit_request(spank_t spank) {
   }
   withhold_options(spank);
 
-  char* const no_variables[] = {NULL};
+  char** environment = slurm_variables(environ);
   Output output;
-  int status = run_command(words, no_variables, kErrorsToUser, &output);
+  int status = run_command(words, environment, kErrorsToUser, &output);
+  free(environment);
   const char* name = NULL;
   const char* value = NULL;
   for (size_t at = 0; status == 0 && (name = next_variable(&output, &at, &value)) != NULL;) {

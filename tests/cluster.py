@@ -11,7 +11,7 @@ import pytest
 import support
 
 NODES = ["n1", "n2", "n3"]
-USERS = {"alice": 61001, "bob": 61002}
+USERS = {"alice": 61001, "bob": 61002, "carol": 61003, "headpond": 61004}
 UNFINISHED = {"PENDING", "RUNNING", "COMPLETING", "CONFIGURING", "REQUEUED"}
 
 LEFTOVERS = r"""
@@ -22,6 +22,7 @@ for node in n1 n2 n3; do
 done
 grep -ls '^headpond' /proc/[0-9]*/comm
 sinfo --noheader --Node --format='%N is %T with %G' | grep -v 'is idle with bb:dram:1G,bb:disk:1G'
+scontrol show node | grep Extra=
 true
 """
 

@@ -16,11 +16,6 @@ namespace {
 using Words = std::vector<std::string>;
 using ByNode = std::map<std::string, std::string>;
 
-Words expand_list(const std::string& slurm_bin, const std::string& list) {
-  const Outcome outcome = ask_slurm(slurm_bin, {"scontrol", "show", "hostnames", list});
-  return outcome.status == 0 ? split(outcome.output, "\n") : Words();
-}
-
 // From lines like "SwitchName=s0 Level=0 LinkSpeed=1 Nodes=n[1-2]". Empty without topology/tree.
 ByNode leaf_switches(const std::string& slurm_bin) {
   constexpr const char* kNext = "headpond-next-switch";
@@ -62,6 +57,11 @@ ByNode addresses(const std::string& slurm_bin, const std::string& node_list) {
 }
 
 }  // namespace
+
+Words expand_list(const std::string& slurm_bin, const std::string& list) {
+  const Outcome outcome = ask_slurm(slurm_bin, {"scontrol", "show", "hostnames", list});
+  return outcome.status == 0 ? split(outcome.output, "\n") : Words();
+}
 
 std::string describe_allocation(const std::string& slurm_bin, const std::string& node_list) {
   const Words nodes = expand_list(slurm_bin, node_list);

@@ -91,6 +91,10 @@ class Directive {
     throw Failure(fmt::format("{} needs {}=", name_, key));
   }
 
+  void ignore(const std::string& flag) {
+    std::erase_if(words_, [&](const std::string& word) { return lower_case(word) == flag; });
+  }
+
   void refuse_the_rest() const {
     if (!words_.empty())
       throw Failure(fmt::format("{} {} is not supported\nLeave it out.", name_, words_[0]));
@@ -121,7 +125,33 @@ void add_jobdw(Directive& directive, const Site& site, JobRequest& request) {
   choose_space(site, request.pool, request.size);
 }
 
+// DataWarp's are all striped. Ours are that on one node, and each further node has a volume of its own.
+void add_creation(Directive& directive, const Site& site, JobRequest& request) {
+  for (const auto& [key, known] :
+       {std::pair("type", "scratch"), {"access", "striped"}, {"access_mode", "striped"}}) {
+    const std::string value = lower_case(directive.take_if_given(key).value_or(known));
+    if (value == known || (value == "private" && std::string(key) != "type")) continue;
+    throw Failure(
+        fmt::format("{} {}={} is not supported\nUse {}={}.", directive.name(), key, value, key, known));
+  }
+  const std::string name = directive.take("name");
+  const std::string capacity = directive.take("capacity");
+  request.claims.push_back(
+      claim_to_create(site, name, directive.take_if_given("pool").value_or(""), capacity));
+}
+
+void add_use(const std::string& name, JobRequest& request) {
+  const auto has_it = [&](const Claim& claim) { return claim.is_use() && claim.name == name; };
+  if (std::ranges::none_of(request.claims, has_it)) request.claims.push_back({ClaimKind::kWrite, name});
+}
+
+// A path in a persistent buffer keeps its variable.
 std::string in_buffer(const std::string& path) {
+  if (const std::optional<PersistentPath> named = as_persistent_path(path)) {
+    const std::string relative = std::filesystem::path(named->path).lexically_normal();
+    if (!is_within(relative, ".."))
+      return "$HEADPOND_PERSISTENT_" + named->suffix + (relative == "." ? "" : "/" + relative);
+  }
   for (const char* root : {"$DW_JOB_PRIVATE", "${DW_JOB_PRIVATE}"}) {
     if (!is_within(path, root)) continue;
     std::string relative = std::filesystem::path("./" + path.substr(std::strlen(root))).lexically_normal();
@@ -158,7 +188,9 @@ std::string staging_text(Directive& directive, bool inward) {
     throw Failure(
         fmt::format("{} type={} is not supported\nUse file, directory or list.", directive.name(), type));
   std::string destination = directive.take("destination");
-  const bool is_directory = destination.ends_with('/') || (inward && in_buffer(destination) == ".");
+  const bool is_root =
+      inward && (in_buffer(destination) == "." || destination.find('/') == std::string::npos);
+  const bool is_directory = destination.ends_with('/') || is_root;
   if (type == "file" && is_directory) destination += "/" + base_name(source);
   return inward ? escaped(outside(source)) + ":" + escaped(in_buffer(destination))
                 : escaped(in_buffer(source)) + ":" + escaped(outside(destination));
@@ -172,10 +204,21 @@ void add_directive(const std::string& line, const Site& site, JobRequest& reques
     request.stage_in.push_back(staging_text(directive, true));
   } else if (directive.name() == "#DW stage_out") {
     request.stage_out.push_back(staging_text(directive, false));
+  } else if (directive.name() == "#DW persistentdw") {
+    add_use(directive.take("name"), request);
+  } else if (directive.name() == "#BB create_persistent") {
+    add_creation(directive, site, request);
+  } else if (directive.name() == "#BB destroy_persistent") {
+    request.claims.push_back({ClaimKind::kDestroy, directive.take("name")});
+    directive.ignore("hurry");
   } else {
-    throw Failure(directive.name() + " is not supported\nHeadpond knows #DW jobdw, stage_in and stage_out.");
+    throw Failure(
+        directive.name() +
+        " is not supported\nHeadpond knows #DW jobdw, persistentdw, stage_in and stage_out, and #BB "
+        "create_persistent and destroy_persistent.");
   }
   directive.refuse_the_rest();
+  check_claims(request.claims);
 }
 
 }  // namespace
@@ -193,8 +236,15 @@ void add_directives(std::string_view script, const std::string& path, const Site
       refuse(line, failure.what());
     }
   }
-  if (!lines.empty() && !request.datawarp) {
-    refuse(lines[0],
+  request.has_directives = !lines.empty();
+  const auto needs_jobdw = [&](const Line& line) {
+    return line.text.find("DW_JOB_PRIVATE") != std::string::npos || request.claims.empty();
+  };
+  const auto lost = std::ranges::find_if(lines, [&](const Line& line) {
+    return Directive(line.text).name().starts_with("#DW stage_") && needs_jobdw(line);
+  });
+  if (lost != lines.end() && !request.datawarp) {
+    refuse(*lost,
            "there is no buffer to stage with\nAdd: #DW jobdw type=scratch access_mode=private capacity=SIZE");
   }
 }

@@ -5,7 +5,8 @@
 
 namespace headpond::services {
 
-// Adds the directives before the script's first command to `request`, whose own size and pool prevail.
+// Adds the directives before the script's first command to `request`, whose own size, pool and
+// modes prevail.
 // Throws a Failure that names the line of one that is wrong, or that cannot be honoured.
 void add_directives(std::string_view script, const std::string& path, const Site& site, JobRequest& request);
 

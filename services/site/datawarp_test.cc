@@ -34,11 +34,31 @@ TEST(DataWarp, DirectivesBecomeTheSameRequestAsFlags) {
 
 TEST(DataWarp, AFlagPrevailsOverTheDirective) { EXPECT_EQ(read(kHead, {.size = "1G"}).size, "1G"); }
 
+TEST(DataWarp, PersistentBuffersBecomeClaimsAndKeepTheirVariablesInPaths) {
+  const JobRequest request = read(
+      "#BB create_persistent name=my-set capacity=1GiB access=Striped type=scratch\r\n"
+      "#DW persistentdw name=my-set\n#DW persistentdw name=ref\n#BB destroy_persistent name=old hurry\n"
+      "#DW stage_in type=file source=/pfs/a destination=$DW_PERSISTENT_STRIPED_my-set\n"
+      "#DW stage_out type=directory source=${DW_PERSISTENT_STRIPED_ref}/out destination=/pfs/out\n",
+      {.claims = {{ClaimKind::kRead, "ref"}}});
+  EXPECT_EQ(encode_claims(request.claims), "r:ref,c:my-set:fast:1024:604800:-,w:my-set,d:old");
+  EXPECT_EQ(request.stage_in, Texts{"/pfs/a:$HEADPOND_PERSISTENT_my_set/a"});
+  EXPECT_EQ(request.stage_out, Texts{"$HEADPOND_PERSISTENT_ref/out:/pfs/out"});
+  EXPECT_EQ(request.size, "");
+}
+
 TEST(DataWarp, WhatCannotBeHonouredIsRefusedByName) {
   const std::string stage = kHead + "#DW stage_out type=file destination=/pfs/x source=";
   for (const auto& [script, start] : std::vector<std::pair<std::string, std::string>>{
-           {kHead + "#DW persistentdw name=x", "job, line 3: #DW persistentdw is not supported"},
-           {kHead + "#BB create_persistent name=x", "job, line 3: #BB create_persistent is not supported"},
+           {kHead + "#DW swap 1GB", "job, line 3: #DW swap is not supported"},
+           {"#DW persistentdw name=../x", "job, line 1: ../x cannot be a persistent buffer's name"},
+           {"#BB create_persistent name=x", "job, line 1: #BB create_persistent needs capacity="},
+           {"#BB create_persistent name=x capacity=1G type=cache",
+            "job, line 1: #BB create_persistent type="},
+           {"#DW persistentdw name=x\n#BB destroy_persistent name=x",
+            "job, line 2: the persistent buffer x would"},
+           {stage + "$DW_PERSISTENT_STRIPED_x/../y",
+            "job, line 3: '$DW_PERSISTENT_STRIPED_x/../y' is not in"},
            {"#DW jobdw access_mode=striped capacity=1G", "job, line 1: #DW jobdw access_mode=striped is not"},
            {"#DW jobdw type=cache access_mode=private", "job, line 1: #DW jobdw type=cache is not"},
            {"#DW jobdw access_mode=private capacity=1G max_mds=yes",

@@ -17,6 +17,7 @@
 #include "services/command/manifest.h"
 #include "services/site/evidence.h"
 #include "services/site/kept.h"
+#include "services/site/loans.h"
 #include "services/site/losses.h"
 #include "services/site/process.h"
 #include "services/site/verbs.h"
@@ -26,26 +27,6 @@ namespace headpond::services {
 namespace {
 
 using Routes = std::vector<Route>;
-
-// Asks the volume itself. A mount that cannot be seen from here would make every source look absent.
-std::vector<bool> which_are_absent(const Home& home, const std::string& mount, const Routes& routes) {
-  std::string error;
-  const std::unique_ptr<fs::Pool> pool = fs::Pool::resume(home.state_path(), error);
-  if (!pool) throw Failure(error);
-  const auto look = [&] {
-    const OwnHolder holder(pool->volume());
-    const std::unique_ptr<Store> store = make_volume_store(pool->volume(), holder.get(), mount);
-    const Result<Store::Handle> root = store->open_path(".", false);
-    if (!root) fail_with_errno("cannot look into the buffer", root.error());
-    const Opened opened(*store, *root);
-    std::vector<bool> absent;
-    struct stat found {};
-    for (const Route& route : routes) absent.push_back(store->stat(*root, route.source, found) == ENOENT);
-    return absent;
-  };
-  // A thread's session ends with the thread, and has to before the pool is closed.
-  return std::async(std::launch::async, look).get();
-}
 
 struct Drained {
   std::vector<size_t> absent;  // Places in the list of routes.
@@ -133,7 +114,7 @@ Routes still_owed(const Notes& notes) {
 // Does nothing the second time, or if stage-in never ended.
 Drained drain_once(const Slot& slot, const Notes& notes) {
   const std::optional<Routes> plan = notes.read_routes(note::kPlan);
-  if (!plan || notes.read(note::kOwed)) return {};
+  if (!plan || notes.read(note::kOwed) || !slot.has_scratch()) return {};
   setenv("HEADPOND_RUNTIME_DIR", slot.runtime_path().c_str(), 1);
   Control control(home_of(slot));
   note_begun_transfers(slot, notes);
@@ -173,6 +154,21 @@ bool has_another_node_delivered(const Slot& slot, const Notes& notes, int64_t st
   return slot.node_count > 1 && has_job_delivered(paths, job_id_of(slot), started_ns, patience);
 }
 
+void drain_scratch_in_epilog(const Slot& slot) {
+  const Notes notes(slot);
+  try {
+    const Drained drained = drain_once(slot, notes);
+    if (drained.absent.empty() || notes.read(note::kUntouched)) return;
+    // A job that was cut short may lack some sources. If no node has any, the paths are likely wrong.
+    const bool has_none = drained.absent.size() == notes.read_routes(note::kPlan).value_or(Routes()).size();
+    const bool had_time = slot.node_count == 1 && !notes.read(note::kScript);
+    if (had_time || (has_none && !has_another_node_delivered(slot, notes, drained.started_ns)))
+      owe_absent(notes, drained.absent, "it is not in the buffer");
+  } catch (const Failure& failure) {
+    notes.write(note::kFailure, failure.what());
+  }
+}
+
 std::string how_to_retry(const Slot& slot) {
   return fmt::format(
       "\nThe buffer {0} is kept on {1} for {2} after the job's end. Mend the cause, then run:"
@@ -185,22 +181,6 @@ std::string how_to_retry(const Slot& slot) {
 void tell_in_job(const Slot& slot, const Notes& notes, const std::string& failure) {
   tell_user(failure + how_to_retry(slot));
   notes.write(note::kTold);
-}
-
-// The job is over. Its output may be a terminal, or be emptied by a requeue, so a file is left too.
-void tell_afterwards(const Slot& slot, const std::string& message) {
-  const auto append_to = [&](const std::string& path, int flags) {
-    const Descriptor file(open(path.c_str(), O_WRONLY | O_APPEND | O_NONBLOCK | O_CLOEXEC | flags, 0600));
-    if (file && dup2(file.get(), STDERR_FILENO) >= 0) tell_user(message);
-  };
-  append_to(fmt::format("{}/headpond-{}-{}.txt", working_directory_of(slot), slot.name, slot.node), O_CREAT);
-  const std::string job =
-      ask_slurm(slot.slurm_bin, {"scontrol", "show", "job", std::to_string(slot.job)}).output;
-  constexpr std::string_view kLabel = "\n   StdErr=";
-  if (const size_t at = job.find(kLabel); at != std::string::npos) {
-    const std::string rest = job.substr(at + kLabel.size());
-    append_to(rest.substr(0, rest.find('\n')), 0);
-  }
 }
 
 void empty_directory(const std::string& path) {
@@ -261,6 +241,42 @@ void retry_stand_in(const Slot& slot, const KeptStandIn& stand_in, const Words& 
 
 }  // namespace
 
+// Asks the volume itself. A mount that cannot be seen from here would make every source look absent.
+std::vector<bool> which_are_absent(const Home& home, const std::string& mount, const Routes& routes) {
+  std::string error;
+  const std::unique_ptr<fs::Pool> pool = fs::Pool::resume(home.state_path(), error);
+  if (!pool) throw Failure(error);
+  const auto look = [&] {
+    const OwnHolder holder(pool->volume());
+    const std::unique_ptr<Store> store = make_volume_store(pool->volume(), holder.get(), mount);
+    const Result<Store::Handle> root = store->open_path(".", false);
+    if (!root) fail_with_errno("cannot look into the buffer", root.error());
+    const Opened opened(*store, *root);
+    std::vector<bool> absent;
+    struct stat found {};
+    for (const Route& route : routes) absent.push_back(store->stat(*root, route.source, found) == ENOENT);
+    return absent;
+  };
+  // A thread's session ends with the thread, and has to before the pool is closed.
+  return std::async(std::launch::async, look).get();
+}
+
+// The job is over. Its output may be a terminal, or be emptied by a requeue, so a file is left too.
+void tell_afterwards(const Slot& slot, const std::string& message) {
+  const auto append_to = [&](const std::string& path, int flags) {
+    const Descriptor file(open(path.c_str(), O_WRONLY | O_APPEND | O_NONBLOCK | O_CLOEXEC | flags, 0600));
+    if (file && dup2(file.get(), STDERR_FILENO) >= 0) tell_user(message);
+  };
+  append_to(fmt::format("{}/headpond-{}-{}.txt", working_directory_of(slot), slot.name, slot.node), O_CREAT);
+  const std::string job =
+      ask_slurm(slot.slurm_bin, {"scontrol", "show", "job", std::to_string(slot.job)}).output;
+  constexpr std::string_view kLabel = "\n   StdErr=";
+  if (const size_t at = job.find(kLabel); at != std::string::npos) {
+    const std::string rest = job.substr(at + kLabel.size());
+    append_to(rest.substr(0, rest.find('\n')), 0);
+  }
+}
+
 int drain_in_job(const Slot& slot) {
   // A job's --signal comes shortly before its time limit, and is meant for its own steps.
   for (const int number : {SIGHUP, SIGINT, SIGUSR1, SIGUSR2}) std::signal(number, SIG_IGN);
@@ -268,7 +284,10 @@ int drain_in_job(const Slot& slot) {
   const Descriptor lock = notes.lock();
   const Drained drained = drain_once(slot, notes);
   for (const size_t place : drained.absent) fmt::print("absent {}\n", place);
-  if (drained.owed.empty() && !drained.keeps_stand_ins) return 0;
+  const LoansDrained loans = drain_loans(slot, true);
+  for (const std::string& source : loans.absent) fmt::print("lacks {}\n", source);
+  if (!loans.failure.empty()) tell_user(fmt::format("on {}, {}", slot.node, loans.failure));
+  if (drained.owed.empty() && !drained.keeps_stand_ins) return loans.failure.empty() ? 0 : kExitStaging;
   tell_in_job(slot, notes, drained.failure);
   return kExitStaging;
 }
@@ -287,30 +306,26 @@ int keep_for_absent(const Slot& slot, const Words& routes) {
 }
 
 int drain_in_epilog(const Slot& slot) {
-  const Notes notes(slot);
-  try {
-    const Drained drained = drain_once(slot, notes);
-    if (drained.absent.empty() || notes.read(note::kUntouched)) return 0;
-    // A job that was cut short may lack some sources. If no node has any, the paths are likely wrong.
-    const bool has_none = drained.absent.size() == notes.read_routes(note::kPlan).value_or(Routes()).size();
-    const bool had_time = slot.node_count == 1 && !notes.read(note::kScript);
-    if (had_time || (has_none && !has_another_node_delivered(slot, notes, drained.started_ns)))
-      owe_absent(notes, drained.absent, "it is not in the buffer");
-  } catch (const Failure& failure) {
-    notes.write(note::kFailure, failure.what());
-  }
+  drain_scratch_in_epilog(slot);
+  LoansDrained loans = drain_loans(slot, false);
+  for (const std::string& source : slot.node_count == 1 ? loans.absent : Words())
+    add_line(loans.failure, fmt::format("cannot stage out {}: it is not in the buffer", shell_quote(source)));
+  if (!loans.failure.empty()) tell_afterwards(slot, fmt::format("on {}, {}", slot.node, loans.failure));
   return 0;
 }
 
 int settle(const Slot& slot) {
   const Notes notes(slot);
   if (slot.kept_until == 0) {  // Or else the job's next run may be using these.
+    end_loans(slot);
     kill_daemons(home_of(slot));
     carry_on_after([&] { keep_stand_ins(slot, notes); });
     carry_on_after([&] { remove_replicas_in(slot); });
     carry_on_after([&] { note_begun_transfers(slot, notes); });
     detach_mount(slot.mount_path());
-    empty_directory(slot.mount_parent);
+    // Through a mount that has stayed, this would empty a persistent buffer.
+    const auto is_mounted = [&](const Loan& loan) { return mounted_device(slot.mount_of(loan)).has_value(); };
+    if (std::ranges::none_of(slot.loans(), is_mounted)) empty_directory(slot.mount_parent);
     if (access(home_of(slot).path().c_str(), F_OK) == 0) home_of(slot).remove();
   }
   // After a drain that never ended, nobody knows what the job meant to save.

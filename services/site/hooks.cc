@@ -4,14 +4,17 @@
 #include <fmt/core.h>
 #include <sys/stat.h>
 
-#include <filesystem>
+#include <algorithm>
 
 #include "services/base/failure.h"
 #include "services/base/system.h"
 #include "services/base/text.h"
+#include "services/grant/grant.h"
 #include "services/site/allocation.h"
 #include "services/site/cgroup.h"
+#include "services/site/device.h"
 #include "services/site/kept.h"
+#include "services/site/lending.h"
 #include "services/site/losses.h"
 #include "services/site/process.h"
 #include "services/site/request.h"
@@ -21,14 +24,6 @@ namespace headpond::services {
 namespace {
 
 constexpr uint64_t kStartDeadlineSeconds = 120;
-
-void ensure_roots_directory(const std::string& path) {
-  std::error_code error;
-  std::filesystem::create_directories(path, error);
-  if (is_roots_directory(path)) return;
-  throw Failure(fmt::format("cannot use {}: {}\nAn administrator has to make it a directory of root's.",
-                            shell_quote(path), error ? error.message() : "others than root can change it"));
-}
 
 void hand_over(const std::string& path, const Slot& slot) {
   if (lchown(path.c_str(), slot.uid, slot.gid) != 0) fail_with_errno("cannot hand over " + shell_quote(path));
@@ -75,31 +70,16 @@ Slot describe(const Site& site, const Space& space, uint64_t job) {
           .transport = site.transport,
           .ports = site.ports,
           .zookeeper = site.zookeeper,
-          .zookeeper_timeout = site.zookeeper_timeout};
-}
-
-// Empty if there is room.
-std::string why_no_room(const Site& site, const Space& space, const std::string& name) {
-  uint64_t running_bytes = 0;
-  uint64_t kept_bytes = 0;
-  for (const Slot& other : Slot::all(site)) {
-    if (other.name == name) return "an earlier buffer named " + name + " is still kept there";
-    if (other.pool != space.pool.name) continue;
-    (other.kept_until != 0 ? kept_bytes : running_bytes) += other.size_bytes;
-    if (other.kept_until == 0) running_bytes += other.replica_bytes;
-  }
-  if (running_bytes + kept_bytes + space.total_bytes() <= space.pool.capacity_bytes) return "";
-  return fmt::format("the pool {} has no room for {}: of its {}, jobs have {} and kept buffers {}",
-                     space.pool.name, format_size(space.total_bytes()),
-                     format_size(space.pool.capacity_bytes), format_size(running_bytes),
-                     format_size(kept_bytes));
+          .zookeeper_timeout = site.zookeeper_timeout,
+          .device = space.bytes != 0 ? space.pool.device : ""};
 }
 
 void set_aside(const Site& site, const Space& space, const Slot& slot) {
-  if (!why_no_room(site, space, slot.name).empty()) collect(site, Doubt::kEveryJob);
-  if (const std::string reason = why_no_room(site, space, slot.name); !reason.empty())
-    throw Failure(reason + "\nSubmit the job again with a smaller --bb-size, or with --exclude=" + slot.node +
-                  ".");
+  if (std::ranges::count(Slot::all(site), slot.name, &Slot::name) != 0) {
+    throw Failure(
+        fmt::format("an earlier buffer named {} is still kept there\nSubmit the job again.", slot.name));
+  }
+  if (slot.has_scratch()) require_room(site, space.pool, space.total_bytes(), slot);
   ensure_roots_directory(space.pool.path);
   ensure_roots_directory(parent_path(slot.mount_parent));
 
@@ -109,9 +89,13 @@ void set_aside(const Site& site, const Space& space, const Slot& slot) {
   slot.write(slot.directory);
   const std::string request = variable(std::string("SPANK_") + kRequestVariable).value_or("");
   make_users_file(slot.request_path(), request + "\n" + variable("SLURM_JOB_WORK_DIR").value_or("/"), slot);
-  make_users_file(slot.pool_path(), "", slot);
+  make_users_file(slot.held_path(), slot.device.empty() ? "" : "held\n", slot);
   for (const std::string& path : {slot.notes_path(), slot.runtime_path(), slot.mount_parent})
     make_users_directory(path, slot);
+  if (!slot.device.empty()) {
+    make_pool_on_device(slot.device, slot.name, slot.size_bytes, slot.pool_path());
+    give_grant(slot.name, Grantee::writer(slot.uid));
+  }
   if (slot.warm_directory.empty()) return;
   ensure_roots_directory(site.warm_directory);
   make_users_directory(slot.warm_directory, slot);
@@ -132,10 +116,10 @@ void form_group(const Slot& slot) {
 }
 
 // If even this cannot be written, the job fails for want of a record.
-void refuse(uint64_t job, const std::string& why) {
+void refuse(uint64_t job, const char* what, const std::string& why) {
   const std::string node = variable("SLURMD_NODENAME").value_or("this node");
   carry_on_after([&] {
-    write_file(run_directory(job) + "/refusal", fmt::format("there is no buffer on {}: {}", node, why), 0644);
+    write_file(run_directory(job) + "/refusal", fmt::format("{} on {}: {}", what, node, why), 0644);
   });
 }
 
@@ -154,6 +138,7 @@ int run_prolog(uint64_t job, uint64_t node_index, uint64_t node_count) {
   end_job(job);  // An earlier run of it, if that never had its epilog.
   collect(site, Doubt::kAfterRestart);
   ensure_roots_directory(run_directory(job));
+  const char* what = "there is no buffer";
   try {
     const Space space = decode_space(site, variable(std::string("SPANK_") + kSpaceVariable).value_or(""));
     Slot slot = describe(site, space, job);
@@ -161,8 +146,11 @@ int run_prolog(uint64_t job, uint64_t node_index, uint64_t node_count) {
     slot.node_count = node_count;
     set_aside(site, space, slot);
     form_group(slot);
+    what = "the job is refused";
+    const std::string claims = variable(std::string("SPANK_") + kClaimsVariable).value_or("");
+    grant_claims(site, decode_claims(site, claims), from_slurm("SLURM_NODELIST"), slot);
   } catch (const Failure& failure) {
-    refuse(job, failure.what());
+    refuse(job, what, failure.what());
   }
   return 0;
 }

@@ -10,6 +10,7 @@
 #include "services/base/text.h"
 #include "services/command/environment.h"
 #include "services/command/manifest.h"
+#include "services/site/loans.h"
 #include "services/site/losses.h"
 #include "services/site/process.h"
 #include "services/site/verbs.h"
@@ -27,6 +28,11 @@ Placeholders letters_of(const Slot& slot) {
           {'u', slot.user}};
 }
 
+SortedRoutes routes_of(const Slot& slot, const Words& texts, Direction direction,
+                       const Placeholders& letters) {
+  return sort_routes(texts, direction, slot.mount_path(), letters, slot.loans(), slot.has_scratch());
+}
+
 // Each destination, up to the first name in it that differs between nodes.
 std::vector<Route> targets_of(const Slot& slot, const JobRequest& request) {
   constexpr const char* kAnyNode = "\x01";
@@ -36,14 +42,23 @@ std::vector<Route> targets_of(const Slot& slot, const JobRequest& request) {
   std::vector<Route> routes;
   for (const std::string& text : request.stage_out) {
     const bool is_own_manifest = text.starts_with('@') && expand(text, letters) != expand(text, own);
-    for (Route route :
-         read_routes({text}, Direction::kOut, slot.mount_path(), is_own_manifest ? own : letters)) {
+    for (Route route : routes_of(slot, {text}, Direction::kOut, is_own_manifest ? own : letters).scratch) {
       if (const size_t at = route.destination.find(kAnyNode); at != std::string::npos)
         route.destination.resize(route.destination.rfind('/', at) + 1);
       routes.push_back(route);
     }
   }
   return routes;
+}
+
+void prepare_scratch(const Slot& slot, const JobRequest& request, Control& control,
+                     const std::vector<Route>& routes) {
+  const Reply reply = insist(control, {.verb = Verb::kPrepare, .stage_in = routes, .lasting = true});
+  if (reply.exit_status != 0) throw Failure(reply.message);
+  if (reply.status.record.fuse) return;
+  const std::string lack = slot.node + " does not let users mount with FUSE";
+  if (!request.preload) throw Failure(lack + ", so --bb-no-preload leaves no way into the buffer");
+  tell_user(lack + "\nOnly programs under the preload can use the buffer.");
 }
 
 // Here and not in the prolog, which knows no array index and cannot write to the job's output.
@@ -54,17 +69,11 @@ void stage_in(const Slot& slot, const JobRequest& request, Control& control, con
   if (chdir(directory.c_str()) != 0 && has_paths)
     fail_with_errno("cannot enter the job's working directory " + shell_quote(directory));
   const Placeholders letters = letters_of(slot);
-  const std::vector<Route> plan = read_routes(request.stage_out, Direction::kOut, slot.mount_path(), letters);
-  const Reply reply =
-      insist(control, {.verb = Verb::kPrepare,
-                       .stage_in = read_routes(request.stage_in, Direction::kIn, slot.mount_path(), letters),
-                       .lasting = true});
-  if (reply.exit_status != 0) throw Failure(reply.message);
-  if (!reply.status.record.fuse) {
-    const std::string lack = slot.node + " does not let users mount with FUSE";
-    if (!request.preload) throw Failure(lack + ", so --bb-no-preload leaves no way into the buffer");
-    tell_user(lack + "\nOnly programs under the preload can use the buffer.");
-  }
+  const SortedRoutes out = routes_of(slot, request.stage_out, Direction::kOut, letters);
+  const SortedRoutes in = routes_of(slot, request.stage_in, Direction::kIn, letters);
+  const std::vector<Route>& plan = out.scratch;
+  if (slot.has_scratch()) prepare_scratch(slot, request, control, in.scratch);
+  prepare_loans(slot, request, in, out);
   if (slot.replicas > 0) leave_plan(slot, control, plan, false);
   if (slot.node_count > 1) notes.write_routes(note::kTargets, targets_of(slot, request));
   notes.write_routes(note::kPlan, plan);
@@ -89,9 +98,12 @@ void prepare(const Slot& slot, const JobRequest& request, Control& control) {
   if (refusal) throw Failure(*refusal, kExitStaging);
 }
 
-// A node's daemon starts with its first step. A group needs all of them, and a broadcast all at once.
+// A node's daemon starts with its first step. A group needs all of them, and a broadcast all at once. And a
+// script must not start if any node has refused it a persistent buffer.
 bool must_rouse_others(const Slot& slot, const Notes& notes, bool is_script) {
-  if (!slot.has_group() || notes.read(note::kPlan) || notes.read(note::kRefusal)) return false;
+  if (notes.read(note::kPlan) || notes.read(note::kRefusal)) return false;
+  const bool has_claims = !slot.has_scratch() || !slot.lent.empty() || !slot.created.empty();
+  if (!slot.has_group()) return is_script && slot.node_count > 1 && has_claims;
   return is_script || (variable("SLURM_PROCID") == "0" &&
                        variable("SLURM_STEP_NUM_NODES") != std::to_string(slot.node_count));
 }
@@ -112,13 +124,15 @@ int enter(const Slot& slot, bool is_script, const std::string& preloads) {
   }
   if (is_script) notes.write(note::kScript);
   if (others.valid() && others.get().status != 0) return kExitStaging;
-  if (!control.home().read_record()) return 0;  // By the job's own `headpond stop`.
 
   setenv("LD_PRELOAD", preloads.c_str(), 1);
-  Variables variables = variables_for(control.home(), insist(control, {}).status.record);
+  Variables variables;
+  if (control.home().read_record())  // The job may have none, or have run `headpond stop`.
+    variables = variables_for(control.home(), insist(control, {}).status.record);
+  if (request.datawarp && !variables.empty()) variables["DW_JOB_PRIVATE"] = variables[fs::kDirectoryVariable];
+  add_loan_variables(slot, request, variables);
   if (!request.preload) variables.erase("LD_PRELOAD");
   variables.erase(kSanitizerVariable);  // The task's own options are not known here, and would be lost.
-  if (request.datawarp) variables["DW_JOB_PRIVATE"] = variables[fs::kDirectoryVariable];
   for (const auto& [name, value] : variables) print_variable(name, value);
   return 0;
 }
@@ -128,7 +142,13 @@ int enter(const Slot& slot, bool is_script, const std::string& preloads) {
 int start_job_buffer(const Slot& slot) {
   setenv("HEADPOND_RUNTIME_DIR", slot.runtime_path().c_str(), 1);
   try {
-    start_daemon(slot, slot.name, slot.mount_path(), settings_for(slot, true));
+    start_loans(slot);
+  } catch (const Failure& failure) {
+    fmt::print("{}", failure.what());
+    return failure.exit_status();
+  }
+  try {
+    if (slot.has_scratch()) start_daemon(slot, slot.name, slot.mount_path(), settings_for(slot, true));
     return 0;
   } catch (const Failure& failure) {
     // Its advice names options that a job does not have.

@@ -11,7 +11,10 @@
 #include "services/base/failure.h"
 #include "services/base/system.h"
 #include "services/base/text.h"
+#include "services/grant/grant.h"
 #include "services/site/cgroup.h"
+#include "services/site/device.h"
+#include "services/site/lending.h"
 #include "services/site/process.h"
 #include "services/site/scheduler.h"
 #include "services/site/verbs.h"
@@ -33,6 +36,8 @@ void remove_entries(const std::string& directory) {
 }
 
 void remove_slot(const Slot& slot) {
+  if (!slot.device.empty())
+    carry_on_after([&] { remove_pool_on_device(slot.device, slot.name, slot.pool_path()); });
   unlink(slot.pool_path().c_str());
   const auto is_gone = [](const std::string& path) { return rmdir(path.c_str()) == 0 || errno == ENOENT; };
   if (!is_gone(slot.warm_directory) || !is_gone(slot.notes_path())) {
@@ -45,10 +50,17 @@ void remove_slot(const Slot& slot) {
 // Removes the slot or marks it as kept, and removes its mount.
 void end_slot(Slot slot) {
   const bool is_owed = run_as_user(slot, "settle", kSettleDeadlineSeconds).status != 0 && !slot.is_given_up();
-  umount2(slot.mount_path().c_str(), MNT_DETACH | UMOUNT_NOFOLLOW);
-  std::remove(slot.mount_path().c_str());
+  std::vector<std::string> mounts = {slot.mount_path()};
+  for (const Loan& loan : slot.loans()) mounts.push_back(slot.mount_of(loan));
+  for (const std::string& mount : mounts) {
+    umount2(mount.c_str(), MNT_DETACH | UMOUNT_NOFOLLOW);
+    std::remove(mount.c_str());
+  }
   rmdir(slot.mount_parent.c_str());
+  carry_on_after([&] { take_loans_back(slot); });
   if (!is_owed) return remove_slot(slot);
+  // This cuts off whatever has outlived the job.
+  if (!slot.device.empty()) carry_on_after([&] { give_grant(slot.name, Grantee::writer(slot.uid)); });
   slot.kept_until = now() + slot.retention_seconds;
   slot.write(slot.directory);
   tell_user(fmt::format("the buffer {} of {} was not staged out, and is kept for {}", slot.name, slot.user,
@@ -61,6 +73,7 @@ bool is_current(const Slot& slot) {
 }
 
 void collect_slot(const Slot& slot, Doubt doubt) {
+  if (!slot.device.empty()) carry_on_after([&] { attach_device(slot.device); });  // In case of a reboot.
   if (slot.kept_until != 0) {
     const bool is_late = slot.kept_until <= now();
     if (is_late) tell_user(fmt::format("the kept buffer {} of {} has expired", slot.name, slot.user));
@@ -72,6 +85,23 @@ void collect_slot(const Slot& slot, Doubt doubt) {
     const bool doubted = doubt == Doubt::kEveryJob || !slurmd || slurmd->name != "slurmd";
     if (doubted && job_has_ended(slot)) end_job(slot.job);
   }
+}
+
+// Empty if there is room.
+std::string why_no_room(const Site& site, const SitePool& pool, uint64_t bytes) {
+  uint64_t running_bytes = 0;
+  uint64_t kept_bytes = 0;
+  for (const Slot& other : Slot::all(site)) {
+    if (other.pool != pool.name) continue;
+    (other.kept_until != 0 ? kept_bytes : running_bytes) += other.size_bytes;
+    if (other.kept_until == 0) running_bytes += other.replica_bytes;
+  }
+  const uint64_t persistent = persistent_bytes(site, pool, false);
+  if (running_bytes + kept_bytes + persistent + bytes <= pool.capacity_bytes) return "";
+  return fmt::format(
+      "the pool {} has no room for {}: of its {}, jobs have {}, persistent buffers {} and kept buffers {}",
+      pool.name, format_size(bytes), format_size(pool.capacity_bytes), format_size(running_bytes),
+      format_size(persistent), format_size(kept_bytes));
 }
 
 std::vector<Slot> kept_slots() {
@@ -117,7 +147,16 @@ void end_job(uint64_t job) {
 
 void collect(const Site& site, Doubt doubt) {
   for (const Slot& slot : Slot::all(site)) carry_on_after([&] { collect_slot(slot, doubt); });
+  carry_on_after([&] { collect_persistent(site, doubt == Doubt::kEveryJob); });
   carry_on_after([&] { withhold_kept_space(site); });
+}
+
+void require_room(const Site& site, const SitePool& pool, uint64_t bytes, const Slot& slot) {
+  if (why_no_room(site, pool, bytes).empty()) return;
+  collect(site, Doubt::kEveryJob);
+  if (const std::string reason = why_no_room(site, pool, bytes); !reason.empty())
+    throw Failure(reason + "\nSubmit the job again with a smaller size, or with --exclude=" + slot.node +
+                  ".");
 }
 
 int list_kept(Format format) {
@@ -180,12 +219,15 @@ int check_site(const std::string& path) {
              site.mount_root, format_duration(site.drain_seconds),
              site.drain_bytes_per_second != 0 ? " at " + format_size(site.drain_bytes_per_second) + "/s" : "",
              format_duration(site.retention_seconds));
+  fmt::print("# Persistent buffers last {}, or up to {}, and are verified by the account {}.\n",
+             format_duration(site.default_lifetime_seconds), format_duration(site.max_lifetime_seconds),
+             site.verifier_account);
   std::string resources;
   std::string lines;
   for (const SitePool& pool : site.pools) {
     fmt::print("# {}{}: {} in {}, at most {} for a job\n", pool.name,
                pool.name == site.default_pool ? " (the default)" : "", pool.dram ? "memory" : "storage",
-               pool.path, format_size(pool.max_bytes));
+               pool.device.empty() ? pool.path : pool.device, format_size(pool.max_bytes));
     resources +=
         fmt::format("{}bb:{}:{}M", resources.empty() ? "" : ",", pool.name, pool.capacity_bytes >> 20);
     lines += fmt::format("Name=bb Type={} Count={}M Flags=CountOnly\n", pool.name, pool.capacity_bytes >> 20);

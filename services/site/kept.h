@@ -18,9 +18,14 @@ Descriptor lock_node();
 enum class Doubt : bool { kAfterRestart, kEveryJob };
 
 // These two need the lock. The first ends the job's buffer, if it has one, and keeps it if data is owed. The
-// second does so for jobs that are gone, and removes the kept buffers that are given up or out of time.
+// second does so for jobs that are gone, and removes the kept buffers that are given up or out of time,
+// and persistent ones that have expired.
 void end_job(uint64_t job);
 void collect(const Site& site, Doubt doubt);
+
+// Needs the lock too. Throws a Failure for the slot's user if the pool lacks `bytes`, even after a
+// collection.
+void require_room(const Site& site, const SitePool& pool, uint64_t bytes, const Slot& slot);
 
 // `headpond kept`. Root may act on anyone's buffers, and others on their own.
 int list_kept(Format format);

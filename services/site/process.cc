@@ -54,8 +54,9 @@ bool read_some(int input, std::string& output) {
 
 std::vector<std::string> plain_environment() {
   std::vector<std::string> environment = {"PATH=/usr/local/bin:/usr/bin:/bin"};
-  if (const auto configuration = variable("SLURM_CONF"))
-    environment.push_back("SLURM_CONF=" + *configuration);
+  for (const std::string name : {"SLURM_CONF", "SLURM_CONF_SERVER"}) {
+    if (const std::optional<std::string> value = variable(name)) environment.push_back(name + "=" + *value);
+  }
   return environment;
 }
 
@@ -98,19 +99,30 @@ Outcome ask_slurm(const std::string& slurm_bin, std::vector<std::string> words) 
   return run_program(words, plain_environment(), kSlurmDeadlineSeconds);
 }
 
-Outcome run_as_user(const Slot& slot, const std::string& verb, uint64_t deadline_seconds,
-                    const std::vector<std::string>& arguments, const std::function<void()>& as_root) {
-  std::vector<std::string> words = {own_executable(), "slurm", verb, slot.directory};
-  words.insert(words.end(), arguments.begin(), arguments.end());
-  return run_program(words, plain_environment(), deadline_seconds, [&] {
+void become_account(const Account& account) {
+  if (chdir("/") != 0 || initgroups(account.name.c_str(), account.gid) != 0 || setgid(account.gid) != 0 ||
+      setuid(account.uid) != 0) {
+    fail_with_errno("cannot become the user " + account.name);
+  }
+}
+
+Outcome run_as(const Account& account, std::vector<std::string> arguments, uint64_t deadline_seconds,
+               const std::function<void()>& as_root) {
+  arguments.insert(arguments.begin(), own_executable());
+  return run_program(arguments, plain_environment(), deadline_seconds, [&] {
     dup2(STDOUT_FILENO, STDERR_FILENO);
     setsid();
     if (as_root) as_root();
-    if (chdir("/") != 0 || initgroups(slot.user.c_str(), slot.gid) != 0 || setgid(slot.gid) != 0 ||
-        setuid(slot.uid) != 0) {
-      fail_with_errno("cannot become the user " + slot.user);
-    }
+    become_account(account);
   });
+}
+
+Outcome run_as_user(const Slot& slot, const std::string& verb, uint64_t deadline_seconds,
+                    const std::vector<std::string>& arguments, const std::function<void()>& as_root) {
+  std::vector<std::string> words = {"slurm", verb, slot.directory};
+  words.insert(words.end(), arguments.begin(), arguments.end());
+  return run_as({slot.user, static_cast<uid_t>(slot.uid), static_cast<gid_t>(slot.gid)}, words,
+                deadline_seconds, as_root);
 }
 
 void print_variable(const std::string& name, const std::string& value) {

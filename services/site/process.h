@@ -23,6 +23,19 @@ Outcome run_program(const std::vector<std::string>& words, const std::vector<std
 // Runs one of Slurm's commands with no more than it needs of our environment.
 Outcome ask_slurm(const std::string& slurm_bin, std::vector<std::string> words);
 
+struct Account {
+  std::string name;
+  uid_t uid;
+  gid_t gid;
+};
+
+// For a child of root's.
+void become_account(const Account& account);
+
+// For root: runs this program with the account's rights. The output has its errors too.
+Outcome run_as(const Account& account, std::vector<std::string> arguments, uint64_t deadline_seconds,
+               const std::function<void()>& as_root = {});
+
 // For root: runs `headpond slurm VERB SLOT ARGUMENTS...` with the rights of the slot's user, and nothing of
 // ours. The output has its errors too, and cannot be trusted.
 Outcome run_as_user(const Slot& slot, const std::string& verb, uint64_t deadline_seconds,

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <charconv>
 
 #include "fs/pool.h"
@@ -25,6 +26,11 @@ void add_replicas(const Site& site, const std::string& text, Space& space) {
     throw Failure(
         fmt::format("--bb-replicas: {} is not a number from 0 to {}", shell_quote(text), kMaxReplicas),
         kExitUsage);
+  }
+  if (space.replicas > 0 && !space.pool.device.empty()) {
+    throw Failure("the pool " + space.pool.name +
+                      " is a raw device, and cannot hold replicas\nUse another --bb-medium.",
+                  kExitUsage);
   }
   space.hot_replicas = space.replicas - (space.replicas > 1 && !site.warm_directory.empty() ? 1 : 0);
   if (space.total_bytes() <= space.pool.max_bytes) return;
@@ -66,6 +72,8 @@ std::string encode_space(const Space& space) {
 }
 
 Space decode_space(const Site& site, const std::string& text) {
+  // Its slot still needs a place, and is best kept where it outlasts a reboot.
+  if (text == kNoSpace) return {*std::ranges::min_element(site.pools, {}, &SitePool::dram), 0};
   const std::vector<std::string> parts = split(text, ":");
   if (parts.size() != 3 && parts.size() != 5) garbled();
   Space space = choose_space(site, parts[0], parts[1] + "M", parts.size() == 5 ? parts[3] : "");
@@ -81,6 +89,7 @@ std::string encode_request(const JobRequest& request) {
   for (const std::string& text : request.stage_out) words += 'o' + text + '\0';
   if (!request.preload) words += {'f', '\0'};
   if (request.datawarp) words += {'d', '\0'};
+  if (request.has_directives) words += {'w', '\0'};
   if (request.optimistic) words += {'p', '\0'};
   if (request.group) words += {'g', '\0'};
   std::string encoded;
@@ -105,6 +114,7 @@ JobRequest decode_request(const std::string& text) {
       case 'o': request.stage_out.push_back(word.substr(1)); break;
       case 'f': request.preload = false; break;
       case 'd': request.datawarp = true; break;
+      case 'w': request.has_directives = true; break;
       case 'p': request.optimistic = true; break;
       case 'g': request.group = true; break;
       default: garbled();

@@ -5,13 +5,15 @@
 #include <string>
 #include <vector>
 
-#include "services/site/site_file.h"
+#include "services/site/claims.h"
 
 namespace headpond::services {
 
 // The part that slurmctld and root act on, as "POOL:MEBIBYTES:dram" or "POOL:MEBIBYTES:disk". With replicas
-// ":REPLICAS:HOT" follows, where HOT of them are in the pool too.
+// ":REPLICAS:HOT" follows, where HOT of them are in the pool too. A job without a scratch buffer has
+// kNoSpace.
 inline constexpr const char* kSpaceVariable = "HEADPOND_SPACE";
+inline constexpr const char* kNoSpace = "none";
 // The rest, in hexadecimal. Only processes of the job's user look into it.
 inline constexpr const char* kRequestVariable = "HEADPOND_REQUEST";
 // What the job's daemons know each other by. Root writes it to a file of the user's, and tasks do not get it.
@@ -36,12 +38,14 @@ struct JobRequest {
   std::string size;  // These three are not encoded: they become the Space.
   std::string pool;
   std::string replicas;
+  Claims claims;  // These travel on their own.
   bool optimistic = false;
   bool group = false;                 // Even if nothing else needs one.
   std::vector<std::string> stage_in;  // As typed, before any expansion.
   std::vector<std::string> stage_out;
   bool preload = true;
-  bool datawarp = false;
+  bool datawarp = false;  // It has #DW jobdw.
+  bool has_directives = false;
   unsigned umask = 022;
   std::string stamp;  // Tells this job from others with its number, on another cluster or long ago.
 };

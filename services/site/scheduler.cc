@@ -6,6 +6,7 @@
 
 #include "services/base/system.h"
 #include "services/base/text.h"
+#include "services/site/lending.h"
 #include "services/site/process.h"
 
 namespace headpond::services {
@@ -32,6 +33,7 @@ bool offer(const Site& site, const std::string& node, const std::vector<Slot>& k
       const std::string prefix = "bb:" + pool.name + ":";
       if (!resource.starts_with(prefix)) continue;
       uint64_t mebibytes = pool.capacity_bytes >> 20;
+      mebibytes -= std::min(mebibytes, persistent_bytes(site, pool, true) >> 20);
       for (const Slot& slot : kept)
         mebibytes -= slot.pool == pool.name ? std::min(mebibytes, slot.size_bytes >> 20) : 0;
       differs = differs || parse_size(resource.substr(prefix.size())) != mebibytes << 20;
@@ -57,11 +59,12 @@ void withhold_kept_space(const Site& site) {
   const std::string mark = std::string(kRunRoot) + "/withheld";
   std::vector<Slot> kept = Slot::all(site);
   std::erase_if(kept, [](const Slot& slot) { return slot.kept_until == 0; });
-  if (!kept.empty()) write_file(mark, kept[0].node, 0644);
+  const std::optional<std::string> holder = kept.empty() ? holding_node(site) : kept[0].node;
+  if (holder) write_file(mark, *holder, 0644);
   const std::optional<std::string> node = read_file(mark);
   if (!node) return;
   if (!offer(site, *node, kept)) return tell_user("cannot tell slurmctld how much space is kept on " + *node);
-  if (kept.empty()) unlink(mark.c_str());
+  if (!holder) unlink(mark.c_str());
 }
 
 }  // namespace headpond::services

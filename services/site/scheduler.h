@@ -8,8 +8,8 @@ namespace headpond::services {
 // False if Slurm cannot be asked.
 bool job_has_ended(const Slot& slot);
 
-// Lowers this node's GRES by what is kept, or raises it again, so that jobs go where they have room.
-// Slurm forgets it at a reconfiguration, until the next call. Needs the node's lock.
+// Lowers this node's GRES by what is kept or persistent, or raises it again, so that jobs go where they have
+// room. Slurm forgets it at a reconfiguration, until the next call. Needs the node's lock.
 void withhold_kept_space(const Site& site);
 
 }  // namespace headpond::services

@@ -118,6 +118,11 @@ SitePool parse_pool(const Entry& table) {
   for (const Entry& entry : table.entries()) {
     if (entry.key() == "path") {
       pool.path = entry.path();
+      if (pool.path.starts_with("/dev/dax"))
+        entry.refuse("needs a directory, for the records\nGive the DAX device as: device = \"" + pool.path +
+                     "\"");
+    } else if (entry.key() == "device") {
+      pool.device = entry.path();
     } else if (entry.key() == "dram") {
       pool.dram = entry.truth();
     } else if (entry.key() == "capacity") {
@@ -128,10 +133,13 @@ SitePool parse_pool(const Entry& table) {
       pool.default_bytes = entry.size(fs::kMinPoolBytes);
     } else {
       entry.refuse(
-          "a pool has no such setting\nIts settings are: path, dram, capacity, max-size, default-size.");
+          "a pool has no such setting\nIts settings are: path, device, dram, capacity, max-size, "
+          "default-size.");
     }
   }
   if (pool.path.empty() || pool.capacity_bytes == 0) table.refuse("a pool needs a path and a capacity");
+  if (pool.dram && !pool.device.empty())
+    table.refuse("a device is not part of a job's memory\nLeave out dram.");
   if (pool.max_bytes > pool.capacity_bytes) table.refuse("its max-size is more than its capacity");
   pool.max_bytes = std::min(pool.max_bytes != 0 ? pool.max_bytes : pool.capacity_bytes, fs::kMaxPoolBytes);
   if (pool.default_bytes > pool.max_bytes) table.refuse("its default-size is more than a job may have");
@@ -176,6 +184,7 @@ Site parse_site(const std::string& text, const std::string& path) {
   Site site;
   const std::vector<Entry> entries = Entry::entries_of(table, path);
   const Entry* default_pool = nullptr;
+  const Entry* default_lifetime = nullptr;
   for (const Entry& entry : entries) {
     if (entry.key() == "mount-root") {
       site.mount_root = entry.path();
@@ -207,18 +216,29 @@ Site parse_site(const std::string& text, const std::string& path) {
       site.zookeeper_timeout = std::to_string(entry.seconds());
     } else if (entry.key() == "warm-directory") {
       site.warm_directory = entry.path();
+    } else if (entry.key() == "verifier-account") {
+      site.verifier_account = entry.text();
+    } else if (entry.key() == "default-lifetime") {
+      default_lifetime = &entry;
+    } else if (entry.key() == "max-lifetime") {
+      site.max_lifetime_seconds = entry.seconds();
     } else if (entry.key() == "pools") {
       parse_pools(entry, site);
     } else {
       entry.refuse(
           "there is no such setting\nThe settings are: mount-root, slurm-bin, default-pool, drain-bandwidth, "
           "drain-deadline, retention, transport, ports, zookeeper, zookeeper-timeout, warm-directory, "
-          "and a [pools.NAME] for each pool.");
+          "verifier-account, default-lifetime, max-lifetime, and a [pools.NAME] for each pool.");
     }
   }
   if (site.pools.empty())
     throw Failure(shell_quote(path) + " has no pool\nAdd [pools.NAME], with a path and a capacity.",
                   kExitUsage);
+  site.default_lifetime_seconds = default_lifetime != nullptr
+                                      ? default_lifetime->seconds()
+                                      : std::min(site.default_lifetime_seconds, site.max_lifetime_seconds);
+  if (site.default_lifetime_seconds > site.max_lifetime_seconds)
+    default_lifetime->refuse("is more than max-lifetime, " + format_duration(site.max_lifetime_seconds));
   if (site.pools.size() == 1) site.default_pool = site.pools[0].name;
   if (default_pool != nullptr) {
     site.default_pool = lower_case(default_pool->text());

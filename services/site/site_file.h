@@ -11,7 +11,8 @@ inline constexpr const char* kSitePath = "/etc/headpond/site.toml";
 
 struct SitePool {
   std::string name;
-  std::string path;  // A directory of root's, with a slot in it for each buffer.
+  std::string path;    // A directory of root's, with a slot in it for each buffer.
+  std::string device;  // If set, the buffers' pools are grants of this DAX device.
   bool dram = false;
   uint64_t capacity_bytes = 0;
   uint64_t max_bytes = 0;
@@ -26,6 +27,11 @@ struct Site {
   uint64_t drain_seconds = 300;
   uint64_t retention_seconds = 86400;
   std::vector<SitePool> pools;
+
+  // For persistent buffers.
+  std::string verifier_account = "headpond";
+  uint64_t default_lifetime_seconds = 7 * 86400UL;
+  uint64_t max_lifetime_seconds = 30 * 86400UL;
 
   // For jobs whose buffers form a group. Each is empty if it is not set.
   std::string transport;

@@ -34,6 +34,9 @@ TEST(SiteFile, NamesTheWrongLine) {
            {"zookeeper = \"zk1\"\n" + kPool, "site, line 1: zookeeper: zk1 is not a list of servers"},
            {"transport = \"udp\"\n" + kPool, "site, line 1: transport: needs grpc"},
            {"ports = \"9-99999\"\n" + kPool, "site, line 1: ports: needs a range"},
+           {"default-lifetime = \"31d\"\n" + kPool,
+            "site, line 1: default-lifetime: is more than max-lifetime"},
+           {"[pools.pmem]\npath = \"/dev/dax0.0\"", "site, line 2: path: needs a directory"},
            {"", "site has no pool"}}) {
     EXPECT_EQ(failure_of([&, &text = text] { parse_site(text, "site"); }).substr(0, start.size()), start);
   }

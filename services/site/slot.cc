@@ -49,6 +49,9 @@ void for_each_optional_field(SomeSlot& slot, const Visit& visit) {
   visit("ports", slot.ports);
   visit("zookeeper", slot.zookeeper);
   visit("zookeeper_timeout", slot.zookeeper_timeout);
+  visit("device", slot.device);
+  visit("lent", slot.lent);
+  visit("created", slot.created);
 }
 
 void assign(std::string& field, const std::string& text) { field = text; }
@@ -90,7 +93,8 @@ std::vector<Slot> Slot::all(const Site& site) {
     std::error_code error;
     for (const auto& entry : std::filesystem::directory_iterator(pool.path, error)) {
       try {
-        if (std::filesystem::exists(entry.path() / "record", error)) slots.push_back(read(entry.path()));
+        if (std::filesystem::is_regular_file(entry.path() / "record", error))
+          slots.push_back(read(entry.path()));
       } catch (const Failure& failure) {
         tell_user(failure.what());
       }
@@ -108,6 +112,29 @@ void Slot::write(const std::string& in_directory) const {
   write_file(in_directory + "/record", text, 0644);
 }
 
+void Slot::write_both() const {
+  write(run_directory(job));
+  write(directory);
+}
+
+// Each is its mode, its name and its pool, with a tab after each word.
+std::vector<Loan> Slot::loans() const {
+  const std::vector<std::string> words = split(lent, "\t");
+  std::vector<Loan> loans;
+  for (size_t at = 0; at + 2 < words.size(); at += 3)
+    loans.push_back({words[at + 1], words[at] == "ro", words[at + 2], loans.size() + 1});
+  return loans;
+}
+
+Loan Slot::add_loan(const std::string& buffer, bool read_only, const std::string& path) {
+  lent += fmt::format("{}\t{}\t{}\t", read_only ? "ro" : "rw", buffer, path);
+  return loans().back();
+}
+
+std::string Slot::mount_of(const Loan& loan) const {
+  return !has_scratch() && loans().size() == 1 ? mount_path() : mount_parent + "/persistent-" + loan.name;
+}
+
 std::string Slot::runtime_path() const { return run_directory(job) + "/runtime"; }
 std::string Slot::hosts_path() const { return run_directory(job) + "/hosts"; }
 std::string Slot::secret_path() const { return run_directory(job) + "/secret"; }
@@ -115,12 +142,12 @@ bool Slot::has_group() const { return access(hosts_path().c_str(), F_OK) == 0; }
 
 bool Slot::is_given_up() const {
   struct stat found {};
-  return lstat(pool_path().c_str(), &found) == 0 ? found.st_size == 0 : errno == ENOENT;
+  return lstat(held_path().c_str(), &found) == 0 ? found.st_size == 0 : errno == ENOENT;
 }
 
 void Slot::give_up() const {
-  if (truncate(pool_path().c_str(), 0) != 0 && errno != ENOENT)
-    fail_with_errno("cannot empty " + shell_quote(pool_path()));
+  if (truncate(held_path().c_str(), 0) != 0 && errno != ENOENT)
+    fail_with_errno("cannot empty " + shell_quote(held_path()));
 }
 
 std::string run_directory(uint64_t job) { return fmt::format("{}/{}", kRunRoot, job); }
@@ -129,6 +156,14 @@ bool is_roots_directory(const std::string& path) {
   struct stat found {};
   return lstat(path.c_str(), &found) == 0 && S_ISDIR(found.st_mode) && found.st_uid == 0 &&
          (found.st_mode & (S_IWGRP | S_IWOTH)) == 0;
+}
+
+void ensure_roots_directory(const std::string& path) {
+  std::error_code error;
+  std::filesystem::create_directories(path, error);
+  if (is_roots_directory(path)) return;
+  throw Failure(fmt::format("cannot use {}: {}\nAn administrator has to make it a directory of root's.",
+                            shell_quote(path), error ? error.message() : "others than root can change it"));
 }
 
 void write_file(const std::string& path, std::string_view bytes, mode_t mode) {

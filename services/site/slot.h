@@ -4,12 +4,14 @@
 //   POOL_PATH/job-812/        Lasts as long as the pool, also while it is kept, and on a disk across reboots.
 //     record
 //     request, pool, notes/   The user's. Other nodes' replicas are in notes/.
+//     held                    The user's, if `pool` is a link to a grant. Emptied to give that up.
 //   /run/headpond/812/        Lasts as long as the job.
 //     record or refusal
 //     launched                Names the buffer's cgroup.
 //     hosts, secret           For a group. The secret is the user's.
+//     verifier-N              The user's: a socket for commits of the job's Nth persistent buffer.
 //     runtime/                The user's: the buffer's runtime directory.
-//   MOUNT_ROOT/job-812/       The user's, with the mount point in it.
+//   MOUNT_ROOT/job-812/       The user's, with the mount points in it.
 //   WARM_DIRECTORY/job-812/   The user's. Lasts as long as the pool.
 #pragma once
 
@@ -25,12 +27,20 @@ namespace headpond::services {
 
 inline constexpr const char* kRunRoot = "/run/headpond";
 
+// A persistent buffer that a job has.
+struct Loan {
+  std::string name;
+  bool read_only = false;
+  std::string pool_path;
+  size_t number = 0;  // Among the job's, from 1.
+};
+
 struct Slot {
   std::string name;
   std::string directory;
   std::string mount_parent;
   std::string pool;
-  uint64_t size_bytes = 0;
+  uint64_t size_bytes = 0;  // 0 if the job has only to do with persistent buffers.
   uint64_t kept_until = 0;  // In seconds since 1970, or 0 while the job has it.
 
   uint64_t job = 0;
@@ -57,12 +67,24 @@ struct Slot {
   std::string zookeeper;
   std::string zookeeper_timeout;
 
+  // Nor of these.
+  std::string device;   // The pool's.
+  std::string lent;     // What loans() reads.
+  std::string created;  // The persistent buffers that the job has made, with a space after each.
+
   static Slot read(const std::string& directory);
   static Slot of_job(uint64_t job);  // Throws the prolog's refusal, if there was one.
   static std::vector<Slot> all(const Site& site);
   void write(const std::string& in_directory) const;
+  void write_both() const;
+
+  bool has_scratch() const { return size_bytes != 0; }
+  std::vector<Loan> loans() const;
+  Loan add_loan(const std::string& buffer, bool read_only, const std::string& path);
+  std::string mount_of(const Loan& loan) const;
 
   std::string pool_path() const { return directory + "/pool"; }
+  std::string held_path() const { return device.empty() ? pool_path() : directory + "/held"; }
   std::string request_path() const { return directory + "/request"; }
   std::string notes_path() const { return directory + "/notes"; }
   std::string runtime_path() const;
@@ -80,6 +102,7 @@ std::string run_directory(uint64_t job);
 
 // Whether it is a directory that only root can change.
 bool is_roots_directory(const std::string& path);
+void ensure_roots_directory(const std::string& path);
 
 // Whole or not at all.
 void write_file(const std::string& path, std::string_view bytes, mode_t mode);

@@ -9,8 +9,10 @@
 #include "services/base/failure.h"
 #include "services/base/system.h"
 #include "services/base/text.h"
-#include "services/command/manifest.h"
+#include "services/persistent/terms.h"
 #include "services/site/datawarp.h"
+#include "services/site/loans.h"
+#include "services/site/placement.h"
 #include "services/site/process.h"
 #include "services/site/verbs.h"
 
@@ -20,16 +22,20 @@ namespace {
 constexpr size_t kMaxEncodedBytes = 100'000;  // The kernel takes 128 KiB in one variable.
 
 // Sources may not exist yet: an earlier job may be making them, and a manifest too.
-void check_staging(const JobRequest& request) {
+void check_staging(const JobRequest& request, bool has_scratch) {
+  std::vector<Loan> loans;
+  for (const Claim& claim : request.claims) {
+    if (claim.is_use()) loans.push_back({claim.name, claim.kind == ClaimKind::kRead});
+  }
   const auto is_readable_now = [](const std::string& text) {
     return !text.starts_with('@') || (text.find('%') == std::string::npos && access(&text[1], F_OK) == 0);
   };
   const std::string mount = "/$HEADPOND_DIR";
   for (const std::string& text : request.stage_in) {
-    if (is_readable_now(text)) read_routes({text}, Direction::kIn, mount, {});
+    if (is_readable_now(text)) sort_routes({text}, Direction::kIn, mount, {}, loans, has_scratch);
   }
   for (const std::string& text : request.stage_out) {
-    if (is_readable_now(text)) read_routes({text}, Direction::kOut, mount, {});
+    if (is_readable_now(text)) sort_routes({text}, Direction::kOut, mount, {}, loans, has_scratch);
   }
 }
 
@@ -52,6 +58,8 @@ std::string make_secret() {
 int submit_job(const Words& options) {
   JobRequest request;
   std::string script;
+  std::string commanded;
+  Words uses;
   bool has_mode = false;
   for (const std::string& option : options) {
     const std::string name = option.substr(0, option.find('='));
@@ -75,6 +83,10 @@ int submit_job(const Words& options) {
       request.stage_in.push_back(value);
     } else if (name == "bb-stage-out") {
       request.stage_out.push_back(value);
+    } else if (name == "bb-persistent") {
+      for (const std::string& use : split(value, ",")) uses.push_back(use);
+    } else if (name == "claims") {
+      commanded = value;
     } else if (name == "script") {
       script = value;
     } else {
@@ -82,16 +94,22 @@ int submit_job(const Words& options) {
     }
   }
   const Site site = load_site();
+  request.claims = decode_claims(site, commanded);
+  for (const PersistentUse& use : parse_uses(uses))
+    request.claims.push_back({use.read_only ? ClaimKind::kRead : ClaimKind::kWrite, use.name});
   if (!script.empty()) {
     const std::optional<std::string> text = read_file(script);
     if (!text) fail_with_errno("cannot read " + shell_quote(script));
     add_directives(*text, script, site, request);
-    if (!request.datawarp && options.size() == 1) return 0;  // They were below the first command.
+    if (!request.has_directives && options.size() == 1) return 0;  // They were below the first command.
   }
-  const Space space = choose_space(site, request.pool, request.size, request.replicas);
+  const bool has_scratch = request.claims.empty() || request.group || !request.size.empty() ||
+                           !request.pool.empty() || !request.replicas.empty();
+  const Space space =
+      has_scratch ? choose_space(site, request.pool, request.size, request.replicas) : Space{};
   if (has_mode && request.replicas.empty())
     throw Failure("--bb-replication does nothing without replicas\nAdd --bb-replicas=N.", kExitUsage);
-  check_staging(request);
+  check_staging(request, has_scratch);
   request.umask = umask(0);
   request.stamp = std::to_string(std::chrono::system_clock::now().time_since_epoch().count());
 
@@ -99,11 +117,15 @@ int submit_job(const Words& options) {
   if (encoded.size() > kMaxEncodedBytes)
     throw Failure("there are too many paths to stage\nList them in a manifest, and give it as @FILE.",
                   kExitUsage);
-  print_variable(kSpaceVariable, encode_space(space));
+  if (!request.claims.empty()) {
+    print_variable(kPlacementVariable, plan_placement(site, request.claims));
+    print_variable(kClaimsVariable, encode_claims(request.claims));
+  }
+  print_variable(kSpaceVariable, has_scratch ? encode_space(space) : kNoSpace);
   print_variable(kRequestVariable, encoded);
-  if (request.group || space.replicas > 0 || !request.stage_in.empty())
+  if (request.group || space.replicas > 0 || (has_scratch && !request.stage_in.empty()))
     print_variable(kSecretVariable, make_secret());
-  if (request.datawarp) print_variable("HEADPOND_DATAWARP", "1");
+  if (request.has_directives) print_variable("HEADPOND_DATAWARP", "1");
   return 0;
 }
 

@@ -1,6 +1,7 @@
 #include "services/site/verbs.h"
 
 #include "services/base/failure.h"
+#include "services/site/commits.h"
 #include "services/site/losses.h"
 
 namespace headpond::services {
@@ -13,6 +14,9 @@ int run_slurm_verb(const Words& words) {
   };
   const auto number = [&](size_t index) { return parse_number(words[index]); };
   const auto rest = [&] { return Words(words.begin() + 2, words.end()); };
+
+  if (is("serve", 1)) return serve_commits({words.begin() + 1, words.end()});
+  if (is("commit", 1)) return request_commit(words[1]);
 
   // These take a job's number.
   if (is("prolog", 3)) return run_prolog(number(1), number(2), number(3));
@@ -30,6 +34,10 @@ int run_slurm_verb(const Words& words) {
   if (is("finish", 1)) return drain_in_epilog(Slot::read(words[1]));
   if (is("settle", 1)) return settle(Slot::read(words[1]));
   if (is("retry", 1)) return retry_drain(Slot::read(words[1]), rest());
+  if (is("tell", 2)) {
+    tell_afterwards(Slot::read(words[1]), words[2]);
+    return 0;
+  }
   throw Failure("`headpond slurm` is for the SPANK plugin\nAsk for a buffer with: sbatch --bb-size=SIZE",
                 kExitUsage);
 }

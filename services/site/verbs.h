@@ -2,6 +2,7 @@
 // Each returns its exit status, or throws a Failure.
 #pragma once
 
+#include "services/buffer/home.h"
 #include "services/site/slot.h"
 
 namespace headpond::services {
@@ -26,11 +27,14 @@ int enter_job_buffer(uint64_t job, bool is_script, const std::string& preloads);
 int wait_for_script(const Slot& slot, pid_t script);
 
 // As the user, in drain.cc.
-int drain_in_job(const Slot& slot);                          // Prints "absent N" for each missing source.
+int drain_in_job(const Slot& slot);                          // Prints "absent N" or "lacks PATH".
 int keep_for_absent(const Slot& slot, const Words& routes);  // These were absent on every node.
 int drain_in_epilog(const Slot& slot);
 int settle(const Slot& slot);  // Ends the buffer's processes. Returns 0 if its pool may go.
 int retry_drain(const Slot& slot, const Words& stage_out);
+void tell_afterwards(const Slot& slot, const std::string& message);  // The job is over.
+std::vector<bool> which_are_absent(const Home& home, const std::string& mount,
+                                   const std::vector<Route>& routes);
 
 // Runs `headpond slurm WORDS` once on each of the job's nodes, from inside the job. In waiter.cc.
 struct Outcome;

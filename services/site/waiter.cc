@@ -62,17 +62,22 @@ void watch_nodes(const std::stop_token& stop, const Slot& slot, Words& failed) {
 
 // A source may be absent on some nodes, as when only rank 0 writes. Absent on all, it is a mistake.
 bool drain_every_node(const Slot& slot, uint64_t failed_count) {
+  if (!slot.has_scratch() && slot.loans().empty()) return true;
   // A buffer that was lost is recovered first, or its stand-in could be staged out and gone in mid-copy.
   if (slot.replicas > 0) run_on_every_node(slot, {"ready"}, failed_count);
   const Outcome drained = run_on_every_node(slot, {"drain", std::to_string(slot.job)}, failed_count);
   std::map<std::string, uint64_t> absences;
+  bool is_done = drained.status == 0;
   Words keep = {"keep", std::to_string(slot.job)};
   for (const std::string& line : split(drained.output, "\n")) {
-    if (line.starts_with("absent ") && ++absences[line] == slot.node_count - failed_count &&
-        keep.size() < kMaxAbsentRoutes)
-      keep.push_back(line.substr(line.find(' ') + 1));
+    if (++absences[line] != slot.node_count - failed_count) continue;
+    const std::string rest = line.substr(line.find(' ') + 1);
+    if (line.starts_with("absent ") && keep.size() < kMaxAbsentRoutes) keep.push_back(rest);
+    if (!line.starts_with("lacks ")) continue;
+    tell_user(fmt::format("cannot stage out {}: no node's buffer has it", shell_quote(rest)));
+    is_done = false;
   }
-  if (keep.size() == 2) return drained.status == 0;
+  if (keep.size() == 2) return is_done;
   run_on_every_node(slot, keep, failed_count);
   return false;
 }
