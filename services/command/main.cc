@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <iostream>
 
+#include "services/advise/command_line.h"
 #include "services/base/failure.h"
 #include "services/base/text.h"
 #include "services/command/commands.h"
@@ -12,6 +13,9 @@
 #include "services/daemon/daemon.h"
 #include "services/failover/command_line.h"
 #include "services/grant/command_line.h"
+#include "services/persistent/command_line.h"
+#include "services/persistent/verifier.h"
+#include "services/site/buffer_commands.h"
 #include "services/site/command_line.h"
 
 namespace headpond::services {
@@ -27,6 +31,8 @@ class CommandLine {
     add_life_cycle();
     add_staging();
     add_inspection();
+    add_advise_command(app_, action_);
+    add_buffer_commands(app_, action_, route_buffer_command);
     add_failover_commands(app_, action_);
     add_site_commands(app_, action_);
     add_grant_commands(app_, action_);
@@ -217,9 +223,12 @@ class CommandLine {
     value("size", "SIZE", "As 4G (default: a quarter of the memory that is free)");
     value("pool", "PATH", "A DAX device, or a file on a local file system (default: DRAM)");
     value("mount", "DIR", "Where programs find the buffer (default: under /tmp)");
+    value("persistent", "NAME[:ro]", "Use a persistent buffer, or with :ro only read it; repeatable");
+    value("store", "DIR", "Where your persistent buffers are (default: ~/.local/state/headpond/buffers)");
     flag("prefault", "Wait until the whole pool is backed");
     flag("no-fuse", "Serve only programs under the preload");
     flag("no-gate", "Do not guard the pool from stray stores with a protection key");
+    flag("darshan", "Log the programs' I/O with Darshan, for `headpond advise`");
     value("stage-in", "SRC[:DST]", "Copy into the buffer at the start; repeatable; @FILE is a manifest");
     value("stage-out", "SRC:DST", "Copy out of the buffer at the end; repeatable; @FILE is a manifest");
     value("expand", "LETTER=TEXT", "What %LETTER stands for in the paths to stage; repeatable");
@@ -278,6 +287,7 @@ int dispatch(std::vector<std::string> words) {
   fill_standard_descriptors();
   if (words.size() == 3 && words[0] == "daemon") return run_keeper(Home(words[2]), words[1] == "resume");
   if (!words.empty() && words[0] == "slurm") return run_slurm_verb({words.begin() + 1, words.end()});
+  if (!words.empty() && words[0] == "verifier") return run_verifier_step({words.begin() + 1, words.end()});
   const int status = CommandLine().run(std::move(words));
   if (std::fflush(stdout) != 0) fail_with_errno("cannot write the report");
   return status;
