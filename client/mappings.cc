@@ -55,6 +55,22 @@ fs::Status copy_blocks(Piece& piece) {
   return status;
 }
 
+// Nothing can change a read-only volume, so memory of our own serves as well as a block that it lacks.
+fs::Status map_stand_in(const Piece& piece, const fs::MappedRun& run) {
+  const uintptr_t address = piece.start + (run.file_offset - piece.offset);
+  const bool copies = run.pool_offset == fs::MappedRun::kNeedsCopy;
+  long result = raw_syscall(SYS_mmap, address, run.length, copies ? PROT_READ | PROT_WRITE : piece.protection,
+                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
+  if (!failed(result) && copies) {
+    const iovec whole{reinterpret_cast<void*>(address), run.length};
+    const auto offset = static_cast<int64_t>(run.file_offset);
+    if (const fs::Status status = fs::read(self.session, piece.description, {&whole, 1}, offset).error())
+      return status;
+    result = raw_syscall(SYS_mprotect, address, run.length, piece.protection);
+  }
+  return failed(result) ? static_cast<fs::Status>(-result) : 0;
+}
+
 fs::Status map_blocks(Piece& piece) {
   if (needs_copy(piece, piece.protection)) return copy_blocks(piece);
   const KernelFile pool = open_pool(piece);
@@ -62,6 +78,7 @@ fs::Status map_blocks(Piece& piece) {
   int flags = piece.shared || on_device() ? MAP_SHARED : MAP_PRIVATE | MAP_NORESERVE;
   if (piece.shared && process.volume.medium() == fs::Medium::kFsDax) flags = MAP_SHARED_VALIDATE | MAP_SYNC;
   const auto map_run = [&](const fs::MappedRun& run) {
+    if (run.pool_offset <= fs::MappedRun::kNeedsCopy) return map_stand_in(piece, run);
     const long result = raw_syscall(SYS_mmap, piece.start + (run.file_offset - piece.offset), run.length,
                                     piece.protection, flags | MAP_FIXED, pool.number(), run.pool_offset);
     return failed(result) ? static_cast<fs::Status>(-result) : 0;

@@ -7,7 +7,8 @@ set(volume_sources
     inode.cc journal.cc lending.cc listing.cc lock.cc mapping.cc media.cc names.cc open.cc path_cache.cc path_of.cc range_lock.cc read.cc rename.cc
     resize.cc segment.cc session.cc transaction.cc version.cc volume.cc walk.cc whole_file.cc write.cc xattr.cc)
 set(keeper_sources
-    check.cc create_state.cc cutter.cc pool.cc pool_file.cc rebuild.cc replica.cc salvage.cc survey.cc survey_inodes.cc)
+    check.cc checkpoint.cc create_state.cc cutter.cc handover.cc metadata.cc pool.cc pool_file.cc rebuild.cc replica.cc
+    retention.cc rights.cc salvage.cc survey.cc survey_inodes.cc)
 
 add_library(headpond_fs STATIC ${volume_sources})
 target_include_directories(headpond_fs SYSTEM PRIVATE ${PMEM_INCLUDE_DIRS} ${XXHASH_INCLUDE_DIRS})

@@ -88,6 +88,15 @@ void free_storage(Session& session, AllocationList& list) {
   list.count.set(0);
 }
 
+void for_each_pool_segment(Session& session, Callback<void(SegmentSpace&)> visit) {
+  for (uint32_t index = 0; index < session.volume().layout().segment_count; ++index) {
+    enter(session, index, true);
+    SegmentSpace space(session.volume(), index);
+    visit(space);
+    leave(session, index);
+  }
+}
+
 // The thread was taking or freeing a piece, and may or may not have marked it. Either way the piece is on the
 // list that is now to be freed, and nobody else can have taken it, so it is safe to mark as free.
 void repair_segment(Session& session) {

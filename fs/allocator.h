@@ -15,4 +15,9 @@ void free_storage(Session& session, AllocationList& list);
 // If the slot's thread died in a segment: puts that in order, and unlocks it.
 void repair_segment(Session& session);
 
+class SegmentSpace;
+
+// Visits each under its lock.
+void for_each_pool_segment(Session& session, Callback<void(SegmentSpace&)> visit);
+
 }  // namespace headpond::fs

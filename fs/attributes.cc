@@ -37,6 +37,7 @@ Status forget_walks(Session& session) {
 // `stage` checks and stages a change of attributes.
 template <typename Stage>
 Status change(Session& session, Node node, Stage stage) {
+  if (session.volume().read_only()) return EROFS;
   return with_inode(session, node, [&](const Handle& file) {
     Transaction transaction(session);
     if (const Status error = stage(transaction, *file.inode)) return error;
@@ -75,7 +76,11 @@ Status access(Session& session, const Credentials& who, Node node, int wanted) {
   const Handle file(session.volume(), node);
   const UnlockedRead unlocked;  // Until alive() is asked.
   const bool permitted = permits(who, *file.inode, wanted);
-  return !file.alive() ? ENOENT : permitted ? 0 : EACCES;
+  const mode_t mode = file.inode->mode.get();
+  const bool is_stored = S_ISREG(mode) || S_ISDIR(mode) || S_ISLNK(mode);
+  if (!file.alive()) return ENOENT;
+  if ((wanted & W_OK) != 0 && is_stored && session.volume().read_only()) return EROFS;
+  return permitted ? 0 : EACCES;
 }
 
 Status set_mode(Session& session, const Credentials& who, Node node, mode_t mode) {

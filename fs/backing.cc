@@ -11,9 +11,10 @@ constexpr int kCollapse = 25;  // MADV_COLLAPSE, from Linux 6.1.
 
 bool in_pool(const Volume& volume, Offset offset) { return raw(offset) < volume.size_bytes(); }
 
-// Pools that are not in DRAM have all their storage from the start.
+// Pools that are not in DRAM have all their storage from the start, and a read-only one has all that it
+// needs.
 bool needs_memory(const Volume& volume, Offset offset) {
-  return !in_pool(volume, offset) || volume.medium() == Medium::kDram;
+  return !in_pool(volume, offset) || (volume.medium() == Medium::kDram && !volume.read_only());
 }
 
 bool back_huge_page(Volume& volume, Offset offset) {

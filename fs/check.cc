@@ -12,19 +12,24 @@ void examine(PoolFile& pool, CheckReport& report) {
   if (report.refusal = pool.map(false); !report.refusal.empty()) return;
   const uint64_t malformed = pool.apply_intents();
   const Survey survey(pool.base(), false);
-  report.problems = survey.problems();
-  report.problem_count = survey.problem_count() + malformed;
-  if (malformed != 0) report.problems.push_back(std::to_string(malformed) + " intent records are malformed");
+  summarize(pool.base(), survey, malformed, report);
   report.stopped_cleanly = pool.superblock().in_use.get() == 0;
-  report.size_bytes = pool.superblock().pool_bytes;
-  report.used_bytes = survey.used_bytes();
-  report.directories = std::ranges::count_if(survey.inodes(), [&](InodeId id) {
-    return S_ISDIR(reinterpret_cast<const Inode*>(pool.base())[raw(id)].mode.get());
-  });
-  report.files = survey.inodes().size() - report.directories;
 }
 
 }  // namespace
+
+void summarize(const char* pool, const Survey& survey, uint64_t malformed_intents, CheckReport& report) {
+  report.problems = survey.problems();
+  report.problem_count = survey.problem_count() + malformed_intents;
+  if (malformed_intents != 0)
+    report.problems.push_back(std::to_string(malformed_intents) + " intent records are malformed");
+  report.size_bytes = reinterpret_cast<const Superblock*>(pool)->pool_bytes;
+  report.used_bytes = survey.used_bytes();
+  report.directories = std::ranges::count_if(survey.inodes(), [&](InodeId id) {
+    return S_ISDIR(reinterpret_cast<const Inode*>(pool)[raw(id)].mode.get());
+  });
+  report.files = survey.inodes().size() - report.directories;
+}
 
 CheckReport check(const std::string& pool_path, bool repair) {
   CheckReport report;

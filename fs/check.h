@@ -26,4 +26,9 @@ struct CheckReport {
 // name is put in lost+found.
 CheckReport check(const std::string& pool_path, bool repair);
 
+class Survey;
+
+// What a survey of `pool` has found.
+void summarize(const char* pool, const Survey& survey, uint64_t malformed_intents, CheckReport& report);
+
 }  // namespace headpond::fs

@@ -106,6 +106,7 @@ std::string create_state(PoolFile& pool, uint64_t pool_bytes, uint32_t slot_coun
   header->flushes =
       options.force_flush || pool.medium() == Medium::kFsDax || pool.medium() == Medium::kDevDax;
   header->replication = options.replication;
+  header->access = options.access;
   header->journal.lineage |= 1;
   header->journal.base = options.base;
   header->pool_device = identity.st_dev;
@@ -120,7 +121,7 @@ std::string create_state(PoolFile& pool, uint64_t pool_bytes, uint32_t slot_coun
     error = errno;
   }
   if (error != 0) return cannot("write the state file", state_path, error);
-  pool.share();
+  if (options.access != Access::kReadOnly) pool.share();
   if (error = volume.attach(state_path.c_str()); error != 0) {
     const char* advice =
         error == ENOMEM ? ". It takes about 2.6 times its size in address space. Raise: ulimit -v" : "";

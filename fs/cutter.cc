@@ -1,10 +1,9 @@
 #include "fs/cutter.h"
 
-#include <thread>
-
 #include "fs/journal.h"
 #include "fs/lock.h"
 #include "fs/os.h"
+#include "fs/retention.h"
 
 namespace headpond::fs {
 namespace {
@@ -119,25 +118,9 @@ void Cutter::fence() {
 
 bool Cutter::is_storage(uint32_t chunk) const { return (volume_.backing(chunk).get() & kBacked) != 0; }
 
-bool Cutter::pause(Duration patience) {
-  constexpr unsigned kYields = 100;
-  journal_.paused.fetch_or(1);
-  const auto deadline = std::chrono::steady_clock::now() + patience;
-  unsigned rounds = 0;
-  for (uint32_t index = 0; index < volume_.header().slots_used.get(); ++index) {
-    while (volume_.slot(index).changing.get() != 0) {
-      if (session_.repair_if_dead(index)) continue;
-      if (std::chrono::steady_clock::now() > deadline) return false;
-      ++rounds < kYields ? std::this_thread::yield()
-                         : std::this_thread::sleep_for(std::chrono::microseconds(50));
-    }
-  }
-  return true;
-}
-
 std::optional<BatchHead> Cutter::cut(Position since, Duration patience, bool rough) {
   release_pieces();
-  if (!pause(patience)) {
+  if (!pause_changes(session_, patience)) {
     journal_.paused.set(0);
     return std::nullopt;
   }

@@ -57,7 +57,6 @@ class Cutter {
     uint64_t offset, length;
   };
 
-  bool pause(Duration patience);
   void take_marks(uint64_t cut, bool wanted);
   void take_chunk(uint32_t chunk, uint64_t cut, bool wanted);
   void look_back(uint64_t since_cut, bool everything);

@@ -10,13 +10,14 @@ Status lock_leaf(Session& session, const Leaf& leaf, LockedName& name) {
   return name.acquire(session, leaf.directory, leaf.name);
 }
 
-Status may_add(const Credentials& who, const Handle& directory) {
+Status may_add(const Volume& volume, const Credentials& who, const Handle& directory) {
+  if (volume.read_only()) return EROFS;
   return permits(who, *directory.inode, W_OK | X_OK) ? 0 : EACCES;
 }
 
-Status may_remove(const Credentials& who, const Handle& directory, const Handle& victim,
+Status may_remove(const Volume& volume, const Credentials& who, const Handle& directory, const Handle& victim,
                   bool expect_directory) {
-  if (const Status error = may_add(who, directory)) return error;
+  if (const Status error = may_add(volume, who, directory)) return error;
   if ((directory.inode->mode.get() & S_ISVTX) != 0 && !acts_as_owner(who, *directory.inode) &&
       !acts_as_owner(who, *victim.inode)) {
     return EPERM;
@@ -51,7 +52,7 @@ Result<Offset> stage_name(Transaction& transaction, LockedName& name, const Hand
 }
 
 Status prepare_create(Session& session, const Credentials& who, LockedName& name, mode_t mode) {
-  if (const Status error = may_add(who, name.directory())) return error;
+  if (const Status error = may_add(session.volume(), who, name.directory())) return error;
   if ((S_ISCHR(mode) || S_ISBLK(mode)) && !who.privileged) return EPERM;
   if (S_ISDIR(mode)) {
     if (const Status busy = try_lock(session, name.directory().shadow->lock)) return busy;

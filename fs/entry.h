@@ -8,10 +8,10 @@ namespace headpond::fs {
 // Locks a path's last component, which must be a name.
 Status lock_leaf(Session& session, const Leaf& leaf, LockedName& name);
 
-Status may_add(const Credentials& who, const Handle& directory);
+Status may_add(const Volume& volume, const Credentials& who, const Handle& directory);
 
 // Requires the victim's lock. Also checks that it is a directory just if one is expected.
-Status may_remove(const Credentials& who, const Handle& directory, const Handle& victim,
+Status may_remove(const Volume& volume, const Credentials& who, const Handle& directory, const Handle& victim,
                   bool expect_directory);
 
 // A fresh entry for the name, which the transaction publishes. It is not put in the index.

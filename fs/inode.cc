@@ -34,7 +34,8 @@ void retire_inode(Transaction& transaction, InodeId id) {
 
 }  // namespace
 
-void touch_accessed(Inode& inode) {
+void touch_accessed(const Volume& volume, Inode& inode) {
+  if (volume.read_only()) return;
   const Time now = os::now();
   const Time accessed = inode.accessed.get();
   if (accessed != now &&

@@ -66,7 +66,7 @@ inline void touch_directory(Volume& volume, Inode& inode, Time now) {
 }
 
 // As relatime. The caller has a description of the inode, or its lock.
-void touch_accessed(Inode& inode);
+void touch_accessed(const Volume& volume, Inode& inode);
 
 // What a write by a user without privilege does to set-id bits. Requires the inode's lock.
 void drop_set_id(Volume& volume, Inode& inode);

@@ -17,17 +17,18 @@ void wait_for_thaw(const Volume& volume, Offset offset, uint64_t bytes);
 // with no journal.
 Status wait_for_replicas(const Volume& volume);
 
-// A cut falls before or after each of these, never inside. Waits while one is made, or the backlog is full.
+// A cut or a Pause falls before or after each of these, never inside. Waits while one lasts, or the backlog
+// is full.
 class ChangeScope {
  public:
   explicit ChangeScope(Session& session) : session_(session) {
-    if (session.volume().replicated()) [[unlikely]] {
+    if (session.volume().can_pause()) [[unlikely]] {
       enter(session);
     }
   }
   ChangeScope(const ChangeScope&) = delete;
   ~ChangeScope() {
-    if (session_.volume().replicated()) [[unlikely]] {
+    if (session_.volume().can_pause()) [[unlikely]] {
       session_.slot().changing.set(session_.slot().changing.get() - 1);
     }
   }

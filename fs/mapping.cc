@@ -24,6 +24,31 @@ Status for_each_run(const Volume& volume, Inode& inode, uint64_t first, uint64_t
   return run.length == 0 ? 0 : take(run);
 }
 
+// Tiny data shares its block, and the last block's bytes past the end are undefined.
+Status for_each_run_as_stored(const Volume& volume, Inode& inode, uint64_t first, uint64_t end,
+                              Callback<Status(const MappedRun&)> take) {
+  const uint64_t size = inode.size.get();
+  const uint64_t whole_end = inode.data.get().kind() == Extent::kInline ? 0 : round_down(size, kBlockBytes);
+  MappedRun run{first, MappedRun::kZeros, 0};
+  for (uint64_t at = first; at < end;) {
+    const Span span = find_span(volume, inode, at);
+    MappedRun next{at, MappedRun::kZeros, (at < size ? std::min(span.end, end) : end) - at};
+    if (span.extent.has_bytes() && at < whole_end) {
+      next = {at, raw(span.storage_at(at)), std::min(next.length, whole_end - at)};
+    } else if (span.extent.has_bytes() && at < size) {
+      next = {at, MappedRun::kNeedsCopy, kBlockBytes};
+    }
+    at += next.length;
+    if (next.pool_offset == run.pool_offset + (run.pool_offset == MappedRun::kZeros ? 0 : run.length)) {
+      run.length += next.length;
+      continue;
+    }
+    if (const Status error = run.length == 0 ? 0 : take(run)) return error;
+    run = next;
+  }
+  return run.length == 0 ? 0 : take(run);
+}
+
 // Each run takes one of the 65,530 mappings that a process may have, and a file that was written in no order
 // has a run for every block. Its blocks can be brought together only before anyone has mapped any of them.
 void gather_if_first(Session& session, const Handle& file) {
@@ -74,8 +99,10 @@ Status map_range(Session& session, Description description, uint64_t offset, uin
   if (offset % kBlockBytes != 0 || length % kBlockBytes != 0 || opened.file.shadow->pins.get() == 0)
     return EINVAL;
   if (offset > kMaxFileBytes || length > kMaxFileBytes - offset) return EOVERFLOW;
-  if (length > session.volume().size_bytes()) return ENOSPC;
   const uint64_t end = offset + length;
+  if (session.volume().read_only())
+    return for_each_run_as_stored(session.volume(), *opened.file.inode, offset, end, take);
+  if (length > session.volume().size_bytes()) return ENOSPC;
   if (const Status error = with_drained(session, opened.file,
                                         [&] { return materialize(session, opened.file, offset, end); })) {
     return error;
@@ -98,6 +125,7 @@ void flush_mapped(Session& session, const Handle& file, uint64_t offset, uint64_
 }
 
 Status sync_mapped(Session& session, Description description, uint64_t offset, uint64_t length) {
+  if (session.volume().read_only()) return 0;
   return with_inode(session, record_of(session.volume(), description).node.get(), [&](const Handle& file) {
     touch_modified(session.volume(), *file.inode, os::now());
     flush_mapped(session, file, offset, length);

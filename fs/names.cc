@@ -41,7 +41,7 @@ Status remove(Session& session, const Credentials& who, const Leaf& leaf, bool d
   const Handle victim = name.target(volume);
   if (leaf.slash && !directory) return victim.is_directory() ? EISDIR : ENOTDIR;
   if (const Status busy = try_lock(session, victim.shadow->lock)) return busy;
-  if (const Status error = may_remove(who, leaf.directory, victim, directory)) return error;
+  if (const Status error = may_remove(session.volume(), who, leaf.directory, victim, directory)) return error;
   if (directory) {
     if (const Status error = hold_empty(session, victim)) return error;
     if (const Status busy = try_lock(session, leaf.directory.shadow->lock)) return busy;
@@ -60,7 +60,7 @@ Status remove(Session& session, const Credentials& who, const Leaf& leaf, bool d
 Status add_link(Session& session, const Credentials& who, const Handle& file, const Leaf& leaf) {
   LockedName name;
   if (const Status error = lock_absent(session, leaf, false, name)) return error;
-  if (const Status error = may_add(who, leaf.directory)) return error;
+  if (const Status error = may_add(session.volume(), who, leaf.directory)) return error;
   if (const Status busy = try_lock(session, file.shadow->lock)) return busy;
   if (!file.alive()) return ENOENT;
   if (file.is_directory()) return EPERM;

@@ -60,6 +60,7 @@ class Opener {
     const int access = flags_ & O_ACCMODE;
     const int wanted = (access != O_WRONLY ? R_OK : 0) | (access != O_RDONLY || has(O_TRUNC) ? W_OK : 0);
     if (S_ISDIR(mode) && (wanted & W_OK) != 0) return EISDIR;
+    if (S_ISREG(mode) && (wanted & W_OK) != 0 && session_.volume().read_only()) return EROFS;
     if (!permits(who_, inode, wanted)) return EACCES;
     if (has(O_NOATIME) && !acts_as_owner(who_, inode)) return EPERM;
     if (has(O_DIRECT) && S_ISDIR(mode)) return EINVAL;
@@ -120,7 +121,7 @@ class Opener {
     if (!found) return found.error();
     if (found->type != DT_DIR) return ENOTDIR;
     return with_inode(session_, found->node, [&](const Handle& directory) {
-      if (const Status error = may_add(who_, directory)) return error;
+      if (const Status error = may_add(session_.volume(), who_, directory)) return error;
       Transaction transaction(session_);
       const Result<Handle> file =
           stage_birth(transaction, who_, directory, {.mode = mode_, .nameless = true}, os::now());

@@ -67,10 +67,25 @@ class File {
   int descriptor_;
 };
 
-// Takes or changes an open-file lock on one byte. It lasts while the open file does, also in a mapping.
-inline Status lock_byte(int descriptor, short type, uint64_t byte) {
-  struct flock lock = {.l_type = type, .l_whence = SEEK_SET, .l_start = static_cast<off_t>(byte), .l_len = 1};
+inline Status write_all(int descriptor, std::string_view bytes, uint64_t position) {
+  while (!bytes.empty()) {
+    const long written = call(SYS_pwrite64, descriptor, bytes.data(), bytes.size(), position);
+    if (written == -EINTR) continue;
+    if (written <= 0) return written == 0 ? EIO : static_cast<Status>(-written);
+    bytes.remove_prefix(written);
+    position += written;
+  }
+  return 0;
+}
+
+// Takes or changes an open-file lock on some bytes. It lasts while the open file does, also in a mapping.
+inline Status lock_bytes(int descriptor, short type, uint64_t first, off_t count) {
+  struct flock lock = {
+      .l_type = type, .l_whence = SEEK_SET, .l_start = static_cast<off_t>(first), .l_len = count};
   return static_cast<Status>(-call(SYS_fcntl, descriptor, F_OFD_SETLK, &lock));
+}
+inline Status lock_byte(int descriptor, short type, uint64_t byte) {
+  return lock_bytes(descriptor, type, byte, 1);
 }
 
 }  // namespace headpond::fs::os

@@ -28,6 +28,10 @@ std::string start_again(PoolFile& file, const PoolOptions& options, Volume& volu
                         std::string& salvage_note) {
   std::string problem = file.map(false);
   if (!problem.empty()) return problem;
+  const bool writable = options.access != Access::kReadOnly;
+  if (options.access != Access::kPlain && !is_at_rest(file.base()))
+    return "the volume in " + file.path() +
+           " was not stopped, and has not been verified since. See: headpond buffer show";
   const uint64_t malformed = file.apply_intents();
   auto survey = std::make_unique<Survey>(file.base(), false);
   if (const uint64_t count = survey->problem_count() + malformed; count != 0) {
@@ -43,7 +47,7 @@ std::string start_again(PoolFile& file, const PoolOptions& options, Volume& volu
         ". They are mended; recent changes may be missing, and files that lost their names are in lost+found";
     survey = std::make_unique<Survey>(file.base(), false);
   }
-  if (problem = file.map(true); !problem.empty()) return problem;
+  if (problem = file.map(writable); !problem.empty()) return problem;
   problem = create_state(file, file.superblock().pool_bytes, file.superblock().intent_count, options, volume);
   if (!problem.empty()) return problem;
   file.apply_intents();
@@ -52,6 +56,7 @@ std::string start_again(PoolFile& file, const PoolOptions& options, Volume& volu
 }
 
 Status set_in_use(Volume& volume, bool in_use) {
+  if (volume.read_only()) return 0;
   Superblock& superblock = volume.superblock();
   if (in_use) superblock.epoch.set(superblock.epoch.get() + 1);
   superblock.in_use.set(in_use ? 1 : 0);
@@ -71,7 +76,13 @@ bool is_idle(const Volume& volume) {
 
 std::unique_ptr<Pool> Pool::open(const PoolOptions& options, std::string& error) {
   PoolFile file(options.pool_path);
-  if (error = file.open(PoolFile::Use::kChangeOrCreate); !error.empty()) return nullptr;
+  const bool plain = options.access == Access::kPlain;
+  error = file.open(plain                                 ? PoolFile::Use::kChangeOrCreate
+                    : options.access == Access::kReadOnly ? PoolFile::Use::kReadBesideReaders
+                                                          : PoolFile::Use::kChange);
+  if (error.empty() && !plain && file.blank())
+    error = "the pool " + file.path() + " holds no volume. Create the buffer again";
+  if (!error.empty()) return nullptr;
   // A new file, never the old one emptied: a process may still have that mapped.
   ::unlink(options.state_path.c_str());
   if (const Status refused = os::File(options.state_path.c_str(), O_RDWR | O_CREAT | O_EXCL, 0600).error()) {

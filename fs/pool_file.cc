@@ -32,9 +32,25 @@ bool is_remote(uint64_t magic) {
   return std::ranges::find(kRemote, magic) != kRemote.end();
 }
 
+bool changes(PoolFile::Use use) {
+  return use == PoolFile::Use::kChange || use == PoolFile::Use::kChangeOrCreate;
+}
+
 bool maps_synchronously(int descriptor) {
   void* page = mmap(nullptr, kBlockBytes, PROT_READ, MAP_SHARED_VALIDATE | MAP_SYNC, descriptor, 0);
   return page != MAP_FAILED && munmap(page, kBlockBytes) == 0;
+}
+
+}  // namespace
+
+std::span<Intent> intents_of(char* pool) {
+  return {reinterpret_cast<Intent*>(pool + raw(kIntentsOffset)),
+          reinterpret_cast<Superblock*>(pool)->intent_count};
+}
+
+bool is_at_rest(char* pool) {
+  return reinterpret_cast<Superblock*>(pool)->in_use.get() == 0 &&
+         std::ranges::all_of(intents_of(pool), [](const Intent& intent) { return intent.count.get() == 0; });
 }
 
 bool is_well_formed(const Intent& intent, const Superblock& superblock) {
@@ -46,8 +62,6 @@ bool is_well_formed(const Intent& intent, const Superblock& superblock) {
   return intent.count.get() <= Intent::kCapacity &&
          std::all_of(intent.stores, intent.stores + intent.count.get(), in_storage);
 }
-
-}  // namespace
 
 std::string cannot(std::string_view what, const std::string& path, int error) {
   return "cannot " + std::string(what) + " " + path + ": " + std::generic_category().message(error);
@@ -76,7 +90,7 @@ PoolFile::~PoolFile() {
 
 std::string PoolFile::open(Use use) {
   // O_NONBLOCK, so that naming a FIFO gives an error and not a wait.
-  const int flags = (use == Use::kRead ? O_RDONLY : O_RDWR) | O_NONBLOCK | O_NOCTTY;
+  const int flags = (changes(use) ? O_RDWR : O_RDONLY) | O_NONBLOCK | O_NOCTTY;
   file_.emplace(path_.c_str(), flags);
   bool made = false;
   if (file_->error() == ENOENT && use == Use::kChangeOrCreate) {
@@ -90,8 +104,10 @@ std::string PoolFile::open(Use use) {
 }
 
 std::string PoolFile::lock(Use use) const {
-  Status error = os::lock_byte(descriptor(), use == Use::kRead ? F_RDLCK : F_WRLCK, 0);
-  struct flock other = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = 0, .l_len = 1};
+  if (use == Use::kReadBesideWriters) return "";
+  Status error = os::lock_byte(descriptor(), changes(use) ? F_WRLCK : F_RDLCK, kPoolUseByte);
+  const auto telltale = static_cast<off_t>(use == Use::kReadBesideReaders ? kPoolWriteByte : kPoolUseByte);
+  struct flock other = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = telltale, .l_len = 1};
   if (error == 0 && fcntl(descriptor(), F_OFD_GETLK, &other) == 0 && other.l_type != F_UNLCK) error = EAGAIN;
   if (error == EAGAIN || error == EACCES) {
     return "the pool " + path_ +
@@ -217,8 +233,7 @@ uint64_t PoolFile::apply_intents(const Media& media) {
   constexpr size_t kMaxCopiedPages = 16384;  // Well within the kernel's limit on mappings.
   uint64_t malformed = 0;
   std::set<uint64_t> copied;
-  for (Intent& intent :
-       std::span(reinterpret_cast<Intent*>(base_ + raw(kIntentsOffset)), superblock().intent_count)) {
+  for (Intent& intent : intents_of(base_)) {
     if (intent.count.get() == 0) continue;
     const bool usable = is_well_formed(intent, superblock()) && copied.size() < kMaxCopiedPages;
     malformed += usable ? 0 : 1;
@@ -236,6 +251,6 @@ uint64_t PoolFile::apply_intents(const Media& media) {
   return malformed;
 }
 
-void PoolFile::share() const { os::lock_byte(descriptor(), F_RDLCK, 0); }
+void PoolFile::share() const { os::lock_bytes(descriptor(), F_RDLCK, kPoolUseByte, 2); }
 
 }  // namespace headpond::fs

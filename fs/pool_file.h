@@ -16,13 +16,19 @@ Media libpmem_media();
 
 class PoolFile {
  public:
-  enum class Use : uint8_t { kRead, kChange, kChangeOrCreate };
+  enum class Use : uint8_t {
+    kRead,
+    kChange,
+    kChangeOrCreate,
+    kReadBesideReaders,
+    kReadBesideWriters,  // Takes no lock.
+  };
 
   explicit PoolFile(std::string path) : path_(std::move(path)) {}
   PoolFile(const PoolFile&) = delete;
   ~PoolFile();
 
-  // Opens it, and locks it against any keeper.
+  // Opens it, and locks it against any keeper that `use` does not tolerate.
   std::string open(Use use);
 
   // Has never been written: empty, all holes, or a device that starts with 2 MiB of zeros.
@@ -34,6 +40,9 @@ class PoolFile {
 
   // Checks the superblock of one that is not blank, and maps the volume: read-only unless `writable`.
   std::string map(bool writable);
+
+  // Maps its first bytes, whatever they hold.
+  std::string map_bytes(uint64_t bytes, bool writable);
 
   // Makes the mapping as if every pending intent had been applied; a read-only one, privately.
   // Returns how many intents were malformed. They are ignored, and in a writable mapping dropped.
@@ -52,7 +61,6 @@ class PoolFile {
  private:
   std::string identify();
   std::string lock(Use use) const;
-  std::string map_bytes(uint64_t bytes, bool writable);
   std::string check_superblock() const;
   void copy_page(uint64_t offset);
 
@@ -68,6 +76,12 @@ class PoolFile {
   std::optional<uint64_t> bytes_before_reserve_;
   bool kept_ = false;
 };
+
+std::span<Intent> intents_of(char* pool);
+bool is_well_formed(const Intent& intent, const Superblock& superblock);
+
+// Whether it was stopped cleanly, with nothing left to apply.
+bool is_at_rest(char* pool);
 
 uint64_t superblock_checksum(const Superblock& superblock);
 

@@ -64,7 +64,7 @@ Result<size_t> read(Session& session, Description description, std::span<const i
     done = read_at(session, opened.file, cursor, start);
     if (!shared || done == 0 || opened.record.offset.replace(start, start + done)) break;
   }
-  if ((opened.flags & O_NOATIME) == 0) touch_accessed(*opened.file.inode);
+  if ((opened.flags & O_NOATIME) == 0) touch_accessed(session.volume(), *opened.file.inode);
   count(session.slot().reads);
   count(session.slot().bytes_read, done);
   return done;

@@ -58,7 +58,7 @@ Status load_chunk(Volume& volume, const Survey& survey, uint32_t index) {
     const uint32_t block = index * kBlocksPerChunk + within;
     Shared<Class>& of = volume.block_class(block);
     if (of.get() == Class::kNone) continue;
-    if (survey.used_objects(block) == 0) {
+    if (survey.used_objects(block) == 0 && !volume.read_only()) {
       of.set(Class::kNone);
       chunk.used[within / 64].set(chunk.used[within / 64].get() & ~(uint64_t{1} << within % 64));
       continue;
@@ -77,7 +77,9 @@ Status load_segment(Volume& volume, const Survey& survey, uint32_t index) {
     if (const Status error = load_chunk(volume, survey, chunk)) return error;
   }
   segment.frontier.set(frontier);
-  SegmentSpace(volume, index).rebuild();
+  SegmentSpace space(volume, index);
+  space.rebuild();
+  if (volume.access() == Access::kCheckpointed) space.keep_runs();
   return 0;
 }
 

@@ -121,10 +121,12 @@ class Rename {
   }
 
   Status check_rights() const {
-    if (const Status error = may_remove(who_, from_.directory(), source_, source_is_directory_)) return error;
+    if (const Status error = may_remove(volume_, who_, from_.directory(), source_, source_is_directory_))
+      return error;
     const bool expect_directory = exchange() ? target_is_directory_ : source_is_directory_;
-    if (const Status error = to_.exists() ? may_remove(who_, to_.directory(), target_, expect_directory)
-                                          : may_add(who_, to_.directory())) {
+    if (const Status error = to_.exists()
+                                 ? may_remove(volume_, who_, to_.directory(), target_, expect_directory)
+                                 : may_add(volume_, who_, to_.directory())) {
       return error;
     }
     if (!crosses()) return 0;

@@ -79,6 +79,7 @@ Status may_resize(const Credentials& who, const Handle& file) {
 
 // The size changes in one store. What lies past it is undefined, and is freed afterwards.
 Status resize(Session& session, const Handle& file, uint64_t size, bool privileged) {
+  if (session.volume().read_only()) return EROFS;
   return with_drained(session, file, [&] {
     const bool grows = size > file.inode->size.get();
     note_modified(session, file, privileged);
@@ -154,7 +155,7 @@ Status allocate(Session& session, Description description, int mode, int64_t off
 Status sync(Session& session, Description description) {
   const Opened opened(session.volume(), description);
   if (opened.path_only()) return EBADF;
-  if (opened.file.shadow->pins.get() != 0) {
+  if (opened.file.shadow->pins.get() != 0 && !session.volume().read_only()) {
     with_inode(session, opened.file.node, [&](const Handle& file) {
       flush_mapped(session, file, 0, file.inode->size.get());
       return 0;

@@ -7,8 +7,12 @@
 
 namespace headpond::fs {
 
-// Holds a volume still between calls, for as long as the object and its thread live. Reads go on. That thread
-// must make no other call on the volume, and the volume must have no Cutter.
+// Requires the journal's lock. Holds new ChangeScopes back, until the journal's `paused` is cleared, and
+// returns whether those in progress ended in time.
+bool pause_changes(Session& session, std::chrono::nanoseconds patience);
+
+// Holds a volume still between calls, for as long as the object and its thread live. Only reads of open files
+// go on. That thread must make no other call on the volume, and the volume must have no Cutter.
 class Pause {
  public:
   Pause(Volume& volume, std::chrono::nanoseconds patience);

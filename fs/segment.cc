@@ -172,11 +172,59 @@ Allocation SegmentSpace::take(Class of, AllocationList& record) {
   return piece;
 }
 
-void SegmentSpace::force_free(Allocation piece) {
+uint64_t SegmentSpace::free_or_retain(uint32_t block, uint32_t count) {
+  ChunkState& chunk = volume_.chunk(block / kBlocksPerChunk);
+  uint64_t retained = 0;
+  for_each_word(block % kBlocksPerChunk, block % kBlocksPerChunk + count,
+                [&](uint64_t word, uint64_t blocks) {
+                  const uint64_t kept = chunk.kept[word].get() & blocks;
+                  chunk.retained[word].set(chunk.retained[word].get() | kept);
+                  chunk.used[word].set(chunk.used[word].get() & ~(blocks & ~kept));
+                  retained += std::popcount(kept);
+                });
+  return retained * kBlockBytes;
+}
+
+// A checkpoint has its own copy of every slab.
+void SegmentSpace::keep_runs() {
+  for (uint32_t index = segment_.first_chunk; index < segment_.frontier.get(); ++index) {
+    ChunkState& chunk = volume_.chunk(index);
+    for (uint32_t word = 0; word < ChunkState::kWords; ++word) {
+      uint64_t slabs = 0;
+      for (uint32_t bit = 0; bit < 64; ++bit) {
+        const Class of = volume_.block_class(index * kBlocksPerChunk + word * 64 + bit).get();
+        slabs |= static_cast<uint64_t>(of != Class::kNone) << bit;
+      }
+      chunk.kept[word].set(chunk.kept[word].get() | (chunk.used[word].get() & ~slabs));
+    }
+  }
+}
+
+// In this order, a death halfway can only leak blocks until the pool is next opened.
+void SegmentSpace::release_retained() {
+  for (uint32_t index = segment_.first_chunk; index < segment_.frontier.get(); ++index) {
+    ChunkState& chunk = volume_.chunk(index);
+    for (uint32_t word = 0; word < ChunkState::kWords; ++word) {
+      const uint64_t released = chunk.retained[word].get();
+      chunk.retained[word].set(0);
+      chunk.kept[word].set(chunk.kept[word].get() & ~released);
+      chunk.used[word].set(chunk.used[word].get() & ~released);
+    }
+  }
+  rebuild();
+}
+
+uint64_t SegmentSpace::force_free(Allocation piece) {
   const Class of = class_of(piece);
   const uint32_t block = raw(offset_of(piece)) / kBlockBytes;
-  if (of >= Class::kRun0) return mark_run(block, run_level(of), false);
-  slab(block).free.set(slab(block).free.get() | object_bit(offset_of(piece), of));
+  if (of < Class::kRun0) {
+    slab(block).free.set(slab(block).free.get() | object_bit(offset_of(piece), of));
+  } else if (volume_.access() == Access::kCheckpointed) [[unlikely]] {
+    return free_or_retain(block, bytes_of(of) / kBlockBytes);
+  } else {
+    mark_run(block, run_level(of), false);
+  }
+  return 0;
 }
 
 void SegmentSpace::give_back(Allocation piece) {
@@ -186,8 +234,8 @@ void SegmentSpace::give_back(Allocation piece) {
   if (volume_.replicated() && of != Class::kInode && !is_entry(of)) [[unlikely]] {
     mark_freed(volume_, offset_of(piece), bytes_of(of));
   }
-  force_free(piece);
-  segment_.used_bytes.set(segment_.used_bytes.get() - bytes_of(of));
+  const uint64_t retained = force_free(piece);
+  segment_.used_bytes.set(segment_.used_bytes.get() - bytes_of(of) + retained);
   if (of >= Class::kRun0) return relist_chunk(block / kBlocksPerChunk);
 
   const ChunkState::Slab& own = slab(block);
@@ -212,7 +260,8 @@ uint64_t SegmentSpace::rebuild_chunk(uint32_t index) {
     spare_bytes += std::popcount(objects) * bytes_of(of);
     if (objects != 0) push_front(segment_.slabs[raw(of)], block, slab_links());
   }
-  if (const uint64_t first = uint64_t{index} * kBlocksPerChunk; first * kBlockBytes < volume_.size_bytes()) {
+  if (const uint64_t first = uint64_t{index} * kBlocksPerChunk;
+      first * kBlockBytes < volume_.size_bytes() && !volume_.read_only()) {
     volume_.media().flush(&volume_.block_class(first), kBlocksPerChunk);
   }
   ChunkState& chunk = volume_.chunk(index);

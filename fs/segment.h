@@ -16,7 +16,12 @@ class SegmentSpace {
   void give_back(Allocation piece);
 
   // Marks a piece as free whether or not it is, and leaves the lists stale until rebuild().
-  void force_free(Allocation piece);
+  // Returns how many of its bytes are retained for a checkpoint instead.
+  uint64_t force_free(Allocation piece);
+
+  // See Pause::retain and Pause::release_earlier.
+  void keep_runs();
+  void release_retained();
 
   // Works out the lists and the count from the bitmaps and the class table.
   void rebuild();
@@ -33,6 +38,7 @@ class SegmentSpace {
   void plan_inode_chunks();
   uint32_t find_chunk(unsigned level, bool for_inodes);
   void mark_run(uint32_t block, unsigned level, bool used);
+  uint64_t free_or_retain(uint32_t block, uint32_t count);
   void list_chunk(uint32_t index);
   void unlist_chunk(uint32_t index);
   void relist_chunk(uint32_t index);

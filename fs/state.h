@@ -10,7 +10,7 @@
 namespace headpond::fs {
 
 // Change it with any change to this file, or to how its structures are used.
-inline constexpr uint64_t kStateMagic = 0x4850'5354'0000'0003;
+inline constexpr uint64_t kStateMagic = 0x4850'5354'0000'0004;
 
 enum class Medium : uint32_t { kDram, kFile, kFsDax, kDevDax };
 
@@ -174,7 +174,7 @@ struct alignas(1024) Slot {
   Errand errand;
 
   SharedList<Offset, 15> held;   // Locks that it has or is trying for; their words say which.
-  Shared<uint32_t> changing;     // Only with a journal: the depth of its ChangeScopes.
+  Shared<uint32_t> changing;     // Only in a volume that can be paused: the depth of its ChangeScopes.
   Shared<Offset> segment;        // The same, for the one segment that it may hold.
   Shared<uint64_t> progress;     // A Phase; above it a byte each for the counts of core and auxiliary stores.
   Shared<InodeId> doomed;        // An inode that nothing reaches any more, still to be taken apart.
@@ -212,6 +212,10 @@ struct ChunkState {
     ListLinks links;
   };
   alignas(kLineBytes) Slab slabs[kBlocksPerChunk];
+
+  // Only with Access::kCheckpointed.
+  Shared<uint64_t> kept[kWords];      // Blocks of runs that a checkpoint needs.
+  Shared<uint64_t> retained[kWords];  // Those of them that have been freed, and still count as used.
 };
 
 struct alignas(256) Segment {
@@ -290,6 +294,7 @@ struct StateHeader {
   bool flushes;  // Stores to the pool need flushing to last.
   uint64_t hash_seed;
   Replication replication;
+  Access access;
   Node root;
   Shared<uint64_t> device;
   Shared<uint32_t> mounted;

@@ -18,11 +18,14 @@ class Survey {
   // That can bring others to light, so survey again until only lost inodes remain.
   Survey(char* pool, bool mend);
 
+  void report(std::string problem);  // Any thread may add one.
   uint64_t problem_count() const { return problem_count_; }
   const std::vector<std::string>& problems() const { return problems_; }  // The first hundred.
 
-  const std::vector<InodeId>& inodes() const { return inodes_; }  // All that are alive, lost ones included.
-  const std::vector<InodeId>& lost() const { return lost_; }      // They have contents, and no name.
+  const std::vector<InodeId>& inodes() const {
+    return inodes_;
+  }                                                           // All that are alive, in order; then the lost.
+  const std::vector<InodeId>& lost() const { return lost_; }  // They have contents, and no name.
   const std::vector<Offset>& entries() const { return entries_; }
 
   // A bit for each of 64 blocks that is in a run, is a slab, or holds the pool's tables.
@@ -60,7 +63,6 @@ class Survey {
   bool is_object(Offset offset, Class of) const;
   bool is_inode(InodeId id) const;
 
-  void report(std::string problem);
   template <typename T>
   void report(std::string problem, T& field, const T& mended);
   template <typename T>

@@ -31,8 +31,8 @@ Status give_key(uint64_t address, uint64_t bytes, long protection, long key) {
 }
 
 // With a key, there is no moment at which another thread could reach the pages without it.
-Status map_at(uint64_t address, uint64_t bytes, int flags, long descriptor, int key = 0) {
-  const long protection = PROT_READ | PROT_WRITE;
+Status map_at(uint64_t address, uint64_t bytes, int flags, long descriptor, int key = 0,
+              long protection = PROT_READ | PROT_WRITE) {
   const long result = os::call(SYS_mmap, address, bytes, key != 0 ? PROT_NONE : protection, flags | MAP_FIXED,
                                descriptor, 0L);
   if (result < 0) return static_cast<Status>(-result);
@@ -73,15 +73,16 @@ Status Volume::attach(const char* state_path, int key) {
 }
 
 Status Volume::map(int state, const StateHeader& header, int key) {
-  const os::File pool(header.pool_path, O_RDWR);
+  const bool writable = header.access != Access::kReadOnly;
+  const os::File pool(header.pool_path, writable ? O_RDWR : O_RDONLY);
   if (pool.error() != 0) return pool.error();
   struct stat identity;
   if (os::call(SYS_fstat, pool.descriptor(), &identity) != 0 || identity.st_dev != header.pool_device ||
       identity.st_ino != header.pool_inode) {
     return ESTALE;
   }
-  // The mapping keeps this lock, which tells a later keeper that the pool is in use.
-  if (os::lock_byte(pool.descriptor(), F_RDLCK, 0) != 0) return EBUSY;
+  // The mapping keeps these locks, which tell a later keeper that the pool is in use.
+  if (os::lock_bytes(pool.descriptor(), F_RDLCK, kPoolUseByte, writable ? 2 : 1) != 0) return EBUSY;
 
   const StateLayout& layout = header.layout;
   const uint64_t reserved = reserved_bytes(layout);
@@ -89,7 +90,8 @@ Status Volume::map(int state, const StateHeader& header, int key) {
   if (base < 0) return static_cast<Status>(-base);
   const uint64_t table = base + layout.total_bytes;
   const int sharing = header.medium == Medium::kFsDax ? MAP_SHARED_VALIDATE | MAP_SYNC : MAP_SHARED;
-  Status error = map_at(base, layout.pool_bytes, sharing, pool.descriptor(), key);
+  Status error = map_at(base, layout.pool_bytes, sharing, pool.descriptor(), key,
+                        writable ? PROT_READ | PROT_WRITE : PROT_READ);
   if (error == 0)
     error = map_at(base + layout.pool_bytes, layout.total_bytes - layout.pool_bytes, MAP_SHARED, state, key);
   if (error == 0 && key != 0) error = take_key_off_lifelines(base, layout);
@@ -103,6 +105,8 @@ Status Volume::map(int state, const StateHeader& header, int key) {
   os::call(SYS_madvise, table, reserved - layout.total_bytes, MADV_WIPEONFORK);
 
   layout_ = layout;
+  access_ = header.access;
+  can_pause_ = header.replication != Replication::kOff || access_ == Access::kCheckpointed;
   header_ = reinterpret_cast<StateHeader*>(base + layout.pool_bytes);
   chunks_mapped_ = reinterpret_cast<Shared<uint8_t>*>(table);
   base_ = reinterpret_cast<char*>(base);
@@ -155,7 +159,7 @@ void Volume::describe(struct statfs& result) const {
   result.f_ffree = free_bytes / kEmptyFileBytes;
   std::memcpy(&result.f_fsid, superblock().uuid, sizeof(result.f_fsid));
   result.f_namelen = kMaxNameBytes;
-  result.f_flags = kFlagsValid | ST_NOSUID | ST_NODEV | ST_RELATIME;
+  result.f_flags = kFlagsValid | ST_NOSUID | ST_NODEV | ST_RELATIME | (read_only() ? ST_RDONLY : 0);
 }
 
 Activity Volume::activity() const {
@@ -187,7 +191,7 @@ Status Volume::sync() const {
 }
 
 Status Volume::write_back() const {
-  if (medium() != Medium::kFile) return 0;
+  if (medium() != Medium::kFile || read_only()) return 0;
   return static_cast<Status>(-os::call(SYS_msync, base_, size_bytes(), MS_SYNC));
 }
 

@@ -15,6 +15,9 @@ struct Activity {
   uint64_t opens = 0, creates = 0, removes = 0, renames = 0, other_changes = 0;
 };
 
+// Whoever has a pool mapped holds a shared lock on the first of these bytes, and if writable on the second.
+inline constexpr uint64_t kPoolUseByte = 0, kPoolWriteByte = 1;
+
 // Constant-initialized and trivially destructible, so it can be used before constructors and after
 // destructors. Holds no descriptor. Once attached, any thread may use it, and so may a forked child.
 class Volume {
@@ -54,6 +57,9 @@ class Volume {
   Activity activity() const;
 
   bool replicated() const { return media_.journaled(); }
+  Access access() const { return access_; }
+  bool read_only() const { return access_ == Access::kReadOnly; }
+  bool can_pause() const { return can_pause_; }
 
   // As syncfs: write_back, and with pessimistic replication wait_for_replicas.
   Status sync() const;
@@ -119,6 +125,8 @@ class Volume {
   char* base_ = nullptr;
   StateHeader* header_ = nullptr;
   Shared<uint8_t>* chunks_mapped_ = nullptr;  // Private to the process.
+  Access access_ = Access::kPlain;
+  bool can_pause_ = false;
   Media media_;
   PathCache paths_;
   Shared<uint64_t> min_delegated_bytes_{};

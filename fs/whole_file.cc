@@ -25,7 +25,7 @@ Status copy_out(Session& session, const Credentials& who, const Handle& file, st
                             : std::memset(&buffer[at], 0, length);
     at += length;
   }
-  touch_accessed(*file.inode);
+  touch_accessed(volume, *file.inode);
   count(session.slot().reads);
   count(session.slot().bytes_read, end);
   return 0;
@@ -90,7 +90,7 @@ Status put_at(Session& session, const Credentials& who, const Leaf& leaf, mode_t
   if (name.exists()) {
     old = name.target(session.volume());
     if (const Status busy = try_lock(session, old.shadow->lock)) return busy;
-    if (const Status error = may_remove(who, leaf.directory, old, false)) return error;
+    if (const Status error = may_remove(session.volume(), who, leaf.directory, old, false)) return error;
   } else if (const Status error = prepare_create(session, who, name, S_IFREG)) {
     return error;
   }

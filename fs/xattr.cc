@@ -81,6 +81,7 @@ Status change(Session& session, const Credentials& who, Node node, std::string_v
               std::optional<std::string_view> value, int flags) {
   if (!fits(name)) return ERANGE;
   if (value && value->size() > kMaxXattrValueBytes) return E2BIG;
+  if (session.volume().read_only()) return EROFS;
   return with_inode(session, node, [&](const Handle& file) {
     const Status error = may_use(who, *file.inode, name, W_OK);
     return error != 0 ? error : replace(session, file, name, value, flags);
