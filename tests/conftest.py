@@ -13,6 +13,7 @@ import pytest
 import support
 from cluster import Cluster, why_no_cluster
 from groups import TRANSPORTS, Groups, need_transport
+from images import image  # noqa: F401 (a fixture)
 
 
 def pytest_addoption(parser):
