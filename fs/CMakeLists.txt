@@ -44,7 +44,7 @@ target_compile_options(headpond_fs_testing PRIVATE ${for_tests})
 target_link_libraries(headpond_fs_testing PUBLIC headpond_fs_hooked)
 
 add_library(headpond_fs_trials STATIC testing/damage.cc testing/pool_image.cc testing/power_recorder.cc
-                                      testing/power_trials.cc testing/scenarios.cc)
+                                      testing/power_trials.cc testing/scenarios.cc testing/tenancy.cc)
 target_compile_options(headpond_fs_trials PRIVATE ${for_tests})
 target_link_libraries(headpond_fs_trials PUBLIC headpond_fs_testing)
 
@@ -53,7 +53,7 @@ headpond_test(fs_test
                       version_test.cc
               LIBRARIES headpond_fs_trials GTest::gmock)
 headpond_test(fs_crash_test
-              SOURCES check_test.cc death_test.cc power_cut_test.cc
+              SOURCES check_test.cc corruption_test.cc death_test.cc handover_test.cc power_cut_test.cc
               LIBRARIES headpond_fs_trials GTest::gmock)
 headpond_test(fs_race_test SOURCES interleaving_test.cc race_test.cc LIBRARIES headpond_fs_testing)
 

@@ -26,11 +26,9 @@ class Check : public ::testing::Test {
     tree_ = user.tree();
   }
 
-  InodeId id(const std::string& path) { return InodeId{User(volume_.volume()).stat(path).st_ino}; }
+  InodeId id(const std::string& path) { return id_at(volume_.volume(), path); }
   Inode& inode(const std::string& path) { return volume_.volume().inode(id(path)); }
-  Entry& entry(const std::string& path) {
-    return volume_.volume().at<Entry>(volume_.volume().shadow(id(path)).entry.get());
-  }
+  Entry& entry(const std::string& path) { return entry_at(volume_.volume(), path); }
 
   // The damage must be named without being touched, and then be mended. Returns what the volume then holds.
   Tree expect_mended(const std::string& problem) {

@@ -98,8 +98,7 @@ void DamageTrial::spoil(char* pool, std::span<const uint8_t> step) {
   }
 }
 
-// Every file that is left can be looked at and removed, and the space serves new ones.
-std::string DamageTrial::use(Volume& volume) {
+std::string faults_in_use(Volume& volume) {
   if (std::string fault = faults_of(volume); !fault.empty()) return fault;
   User user(volume);
   const std::function<void(const std::string&)> visit = [&](const std::string& path) {
@@ -142,7 +141,7 @@ std::string DamageTrial::run(std::span<const uint8_t> recipe) {
     if (check(path_, false).problem_count != 0) return "the repaired pool does not check clean";
   }
   const std::unique_ptr<Pool> pool = Pool::open(options, error);
-  return pool == nullptr ? "a pool that checks clean was refused: " + error : use(pool->volume());
+  return pool == nullptr ? "a pool that checks clean was refused: " + error : faults_in_use(pool->volume());
 }
 
 }  // namespace headpond::fs::testing

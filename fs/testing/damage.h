@@ -6,6 +6,9 @@
 
 namespace headpond::fs::testing {
 
+// Nothing, if every file can be looked at and removed, and the space then serves new ones.
+std::string faults_in_use(Volume& volume);
+
 class DamageTrial {
  public:
   DamageTrial();
@@ -20,7 +23,6 @@ class DamageTrial {
 
  private:
   void spoil(char* pool, std::span<const uint8_t> step);
-  std::string use(Volume& volume);
 
   Scratch scratch_;
   const std::string path_ = scratch_ / "pool";

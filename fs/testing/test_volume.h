@@ -74,6 +74,13 @@ class Scratch {
   std::string path_;
 };
 
+inline InodeId id_at(Volume& volume, const std::string& path) {
+  return InodeId{User(volume).stat(path).st_ino};
+}
+inline Entry& entry_at(Volume& volume, const std::string& path) {
+  return volume.at<Entry>(volume.shadow(id_at(volume, path)).entry.get());
+}
+
 // What the verifier finds wrong with the pool as it is, and where the allocator or a name index disagrees
 // with it. Requires that nothing is under way, and that no file is open and nameless.
 std::string faults_of(Volume& volume);
