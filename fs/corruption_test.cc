@@ -30,11 +30,15 @@ struct Attack {
   void (*make)(Tenancy&);
 };
 
+void PrintTo(const Attack& attack, std::ostream* out) {
+  *out << attack.name;
+}  // NOLINT(readability-identifier-naming)
+
 Shared<Extent>& first_child(Tenancy& test, const char* path) {
   return test.volume().at<TreeNode>(test.inode(path).data.get().offset()).children[0];
 }
 
-// The TRIO paper describes those down to the repeated name.
+// The first six are all that the TRIO paper describes of its eleven.
 constexpr Attack kAttacks[] = {
     {"ExtentInDram", "out of range",
      [](Tenancy& t) {

@@ -25,6 +25,7 @@ from suites import (
     spread,
     takeover,
     tar,
+    verify,
 )
 
 
@@ -39,6 +40,7 @@ SUITES = {
     "large": Suite("Large reads and writes", large.run),
     "scale": Suite("Millions of files", scale.run),
     "recovery": Suite("Recovery", recovery.run),
+    "verify": Suite("The verifier", verify.run),
     "fxmark": Suite("Several processes", fxmark.run),
     "mixes": Suite("Mail server and file server", mixes.run),
     "leveldb": Suite("LevelDB", leveldb.run),
