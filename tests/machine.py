@@ -46,6 +46,7 @@ mount -t devtmpfs dev /new/dev
 mkdir /new/dev/shm
 mount -t tmpfs -o mode=1777 shm /new/dev/shm
 mount -t tmpfs -o mode=1777 tmp /new/tmp
+mount -t tmpfs -o mode=755 lib /new/var/lib
 mount -t tmpfs -o mode=755 run /new/run
 ln -s /proc/self/fd /new/dev/fd
 chmod 666 /new/dev/fuse

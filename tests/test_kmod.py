@@ -126,7 +126,8 @@ def test_without_the_module_doctor_and_grant_say_so(headpond):
         "devices": [],
         "grants": [],
     }
-    assert "modprobe headpond" in headpond("grant", "make", "/dev/null", "a", "--size", "2M", status=1).stderr
+    assert "modprobe headpond" in headpond("grant", "renew", "a", "--lease", "5", status=1).stderr
+    assert "not a DAX device" in headpond("grant", "make", "/dev/null", "a", "--size", "2M", status=1).stderr
 
 
 @pytest.mark.parametrize(
@@ -296,6 +297,36 @@ def test_a_second_device_is_attached_only_when_that_harms_nobody(guest):
     guest.run(f"headpond grant release a; headpond grant detach {guest.devdax}")
 
 
+def test_without_the_module_a_device_has_one_holder_at_a_time_and_is_wiped_between(guest):
+    def make(name, device=guest.devdax, status=0):
+        return guest.run(f"headpond grant make {device} {name} --size 16M --user {WRITER}", status=status)
+
+    def shows(text):
+        with guest.memory("devdax") as memory:
+            return memory.find(text) >= 0
+
+    new_pool(guest, "devdax")
+    guest.run(f"chown root {guest.devdax}; headpond grant detach {guest.shared}; rmmod headpond")
+    try:
+        assert "modprobe headpond" in make("a", guest.shared, status=1).stderr
+        node = make("a").stdout.strip()
+        assert not shows(b"\xa5" * 4096)
+        assert "one holder at a time" in make("b", status=1).stderr
+        guest.run(
+            f"headpond run --no-fuse --pool {node} -- sh -c 'echo secret > $HEADPOND_DIR/f'", user=WRITER
+        )
+        guest.run(f"true < {node}", user=STRANGER, status=2)
+        outlived = f"exec 4<{node}; headpond grant release a; headpond grant make {guest.devdax} b --size 2M"
+        assert "still has" in guest.run(outlived, status=1).stderr and shows(b"secret")
+        make("b")
+        assert not shows(b"secret")
+    finally:
+        guest.load()
+    assert "made without" in guest.run(f"headpond grant attach {guest.devdax}", status=1).stderr
+    guest.run(f"headpond grant release b; headpond grant attach {guest.devdax}")
+    guest.run(f"headpond grant detach {guest.devdax}")
+
+
 def test_the_gate_stops_a_stray_store_into_a_grant(guest):
     pool = new_pool(guest, "grant")
     stray = f"headpond run --no-fuse {pool} -- sh -c 'exec gate-stray store_into_pool $HEADPOND_DIR'"
@@ -309,19 +340,23 @@ def test_slurm_jobs_share_a_device_and_hand_a_persistent_buffer_over(guest):
         pytest.skip("Slurm or the plugin is missing: run scripts/install-deps slurm")
     if "CONFIG_MEMCG_V1 is not set" in next(guest.kernel.root.glob("boot/config-*")).read_text():
         pytest.skip("the testbed needs memory cgroups of version 1, which this kernel lacks")
+    new_pool(guest, "devdax")
     said = guest.run(
-        f"""mount -t tmpfs cgroups /sys/fs/cgroup; cd /sys/fs/cgroup
+        f"""chown root {guest.devdax}; mount -t tmpfs cgroups /sys/fs/cgroup; cd /sys/fs/cgroup
         for name in freezer memory; do mkdir $name; mount -t cgroup -o $name cgroup $name; done
         cd /opt/source
-        HEADPOND_BUILD=/opt/headpond slurm/testbed -- tests/controller/slurm.sh {guest.shared}""",
+        HEADPOND_BUILD=/opt/headpond slurm/testbed -- tests/controller/slurm.sh {guest.shared} {guest.devdax}""",
         status=None,
     )
+    guest.run("grep -q ^headpond /proc/modules || /busybox insmod /exchange/headpond.ko")
+    guest.run(f"headpond grant attach {guest.shared}")
     assert said.stdout.splitlines() == [
         "at once: job-1: 16 MiB, user 61001 writes, persistent, in use;"
         "job-2: 16 MiB, user 61003 writes, persistent, in use",
         "another user is refused",
         "staged out: first second, left: ",
         "read 1000 only: persistent-data: 32 MiB, group 61005 reads, persistent, in use",
+        "in turn: alice carol",
         "states: COMPLETED, left: ",
     ], said.stderr
 

@@ -15,6 +15,7 @@
 #include "services/base/descriptor.h"
 #include "services/base/failure.h"
 #include "services/base/text.h"
+#include "services/grant/whole_device.h"
 
 namespace headpond::services {
 namespace {
@@ -27,9 +28,7 @@ class Controller {
  public:
   Controller() : control_(open(kControlPath, O_RDWR | O_CLOEXEC)) {
     if (!control_ && (errno == ENOENT || errno == ENODEV || errno == ENXIO)) {
-      throw Failure(
-          "jobs cannot share a DAX device without Headpond's kernel module, which is not loaded\n"
-          "Run: modprobe headpond. Or put a file system on the device, and mount it with -o dax.");
+      throw Failure("this needs Headpond's kernel module, which is not loaded\nRun: modprobe headpond");
     }
     const int version = control_ ? ioctl(control_.get(), HEADPOND_GET_VERSION) : -1;
     if (version < 0 && (errno == EACCES || errno == EPERM)) throw Failure("only root can manage grants");
@@ -102,6 +101,15 @@ struct stat examine_device(const std::string& path) {
   return found;
 }
 
+void require_private(const std::string& path) {
+  const struct stat found = examine_device(path);
+  if (found.st_uid == 0 && (found.st_mode & (S_IRWXG | S_IRWXO)) == 0) return;
+  throw Failure(
+      fmt::format("cannot attach {0}: whoever can open it would reach every grant\n"
+                  "Run: chown root {0} && chmod 600 {0}",
+                  shell_quote(path)));
+}
+
 headpond_grant request_for(const std::string& name, uint64_t lease_seconds = 0) {
   const auto is_allowed = [](unsigned char letter) {
     return (letter < 0x80 && std::isalnum(letter) != 0) || letter == '.' || letter == '_' || letter == '-';
@@ -150,18 +158,15 @@ headpond_space attach(const Controller& controller, const std::string& path, boo
   const struct stat found = examine_device(path);
   if (const auto known = controller.space(found.st_rdev); known && !erase) return *known;
   const std::string cannot = "cannot attach " + shell_quote(path);
-  if (found.st_uid != 0 || (found.st_mode & (S_IRWXG | S_IRWXO)) != 0) {
-    throw Failure(
-        fmt::format("{0}: whoever can open it would reach every grant\nRun: chown root {1} && chmod 600 {1}",
-                    cannot, shell_quote(path)));
-  }
+  require_private(path);
+  const bool has_leftovers = whole_device::surrender(path);
   const Descriptor device(open(path.c_str(), O_RDWR | O_CLOEXEC));
   if (!device) fail_with_errno(cannot);
   struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = 0, .l_len = 1};
   if (fcntl(device.get(), F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK)
     throw Failure(cannot + ": it is a running buffer's pool\nStop that buffer first.");
   headpond_attach request{.descriptor = device.get(),
-                          .flags = erase ? HEADPOND_ERASE : 0,
+                          .flags = erase || has_leftovers ? HEADPOND_ERASE : 0,
                           .bytes = fs::examine_dax_device(found).value_or(fs::DaxDevice{}).bytes};
   const int error = controller.call(HEADPOND_ATTACH, request);
   if (error != 0 && (error != EALREADY || erase)) throw Failure(cannot + ": " + why_not_attached(error));
@@ -195,7 +200,9 @@ bool is_dax_device(const std::string& path) {
 std::string grant_path(const std::string& name) { return "/dev/" HEADPOND_GRANT_DIRECTORY "/" + name; }
 
 DeviceSpace attach_device(const std::string& device, bool erase) {
-  return describe(attach(Controller(), device, erase));
+  if (controller_is_loaded()) return describe(attach(Controller(), device, erase));
+  require_private(device);
+  return whole_device::attach(device, erase);
 }
 
 void detach_device(const std::string& device) {
@@ -212,7 +219,7 @@ void detach_device(const std::string& device) {
 }
 
 std::vector<DeviceSpace> list_devices() {
-  std::vector<DeviceSpace> devices;
+  std::vector<DeviceSpace> devices = whole_device::devices();
   if (!controller_is_loaded()) return devices;
   for (const auto& space : Controller().all<headpond_space>(HEADPOND_NEXT_DEVICE))
     devices.push_back(describe(space));
@@ -222,6 +229,10 @@ std::vector<DeviceSpace> list_devices() {
 void make_grant(const std::string& device, const std::string& name, uint64_t bytes, bool persistent) {
   headpond_grant request = request_for(name);
   if (bytes == 0) throw Failure("a grant cannot be empty\nGive it a size.", kExitUsage);
+  if (!controller_is_loaded()) {
+    require_private(device);
+    return whole_device::make(device, name, bytes, persistent);
+  }
   const Controller controller;
   headpond_space space = attach(controller, device, false);
   if (bytes > space.bytes) fail_for_room(name, bytes, space);
@@ -253,6 +264,8 @@ void make_grant(const std::string& device, const std::string& name, uint64_t byt
 
 void give_grant(const std::string& name, const Grantee& grantee, uint64_t lease_seconds) {
   headpond_grant request = request_for(name, lease_seconds);
+  if (lease_seconds == 0 && whole_device::give(name, grantee)) return;
+  if (lease_seconds == 0 && !controller_is_loaded()) fail_to("hand over", name, ENOENT);
   request.grantee = {.access = (grantee.user ? HEADPOND_FOR_USER : 0) |
                                (grantee.group ? HEADPOND_FOR_GROUP : 0) |
                                (grantee.writable ? HEADPOND_WRITABLE : 0),
@@ -285,13 +298,15 @@ void renew_grant(const std::string& name, uint64_t lease_seconds) {
 
 bool release_grant(const std::string& name) {
   headpond_grant request = request_for(name);
+  if (whole_device::release(name)) return true;
+  if (!controller_is_loaded()) return false;
   const int error = Controller().call(HEADPOND_RELEASE, request);
   if (error != 0 && error != ENOENT) fail_to("release", name, error);
   return error == 0;
 }
 
 std::vector<Grant> list_grants() {
-  std::vector<Grant> grants;
+  std::vector<Grant> grants = whole_device::grants();
   if (!controller_is_loaded()) return grants;
   for (const auto& grant : Controller().all<headpond_grant>(HEADPOND_NEXT_GRANT))
     grants.push_back(describe(grant));

@@ -2,6 +2,7 @@
 //
 // A grant is a named share of a device. Its node, grant_path(name), is a pool like any other. The module
 // keeps each call atomic, so callers need no lock. All functions that change something throw a Failure.
+// Without the module a device has one grant at a time, and no leases: see whole_device.h.
 #pragma once
 
 #include <sys/types.h>
@@ -70,7 +71,7 @@ void renew_grant(const std::string& name, uint64_t lease_seconds);
 // Revokes the grant, and has its space wiped in the background. Returns false if there was none.
 bool release_grant(const std::string& name);
 
-// Of attached devices. Both find nothing if the module is not loaded.
+// Of attached devices.
 std::vector<Grant> list_grants();
 std::optional<Grant> find_grant(const std::string& name);
 

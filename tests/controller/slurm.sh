@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# usage: slurm/testbed -- tests/controller/slurm.sh DEVICE
-# Jobs on n1 share a DAX device through the controller. Prints what it sees, a line for each step.
+# usage: slurm/testbed -- tests/controller/slurm.sh DEVICE OTHER
+# Jobs on n1 share DEVICE through the controller, then take turns on OTHER without it. Prints a line for each step.
 # shellcheck disable=SC2016  # The jobs' scripts are expanded by the jobs.
 set -Eeuo pipefail
 
@@ -40,4 +40,13 @@ touch go
 finish
 as alice headpond buffer destroy data >/dev/null
 finish
+
+headpond grant detach "$1"
+rmmod headpond
+sed -i "s|$1|$2|" /etc/headpond/site.toml
+for user in alice carol; do
+  job "$user" 'echo $USER > $HEADPOND_DIR/$USER; ls $HEADPOND_DIR >> turn-$USER' "${scratch[@]}" >/dev/null
+  finish
+done
+echo "in turn: $(cat turn-alice) $(cat turn-carol)"
 echo "states: $(squeue --noheader --states=all --format=%T | sort -u), left: $(grants)"
