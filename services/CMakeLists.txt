@@ -3,7 +3,6 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(tomlplusplus REQUIRED)
-pkg_check_modules(FUSE3 REQUIRED IMPORTED_TARGET fuse3>=3.5)
 pkg_check_modules(HWLOC REQUIRED IMPORTED_TARGET hwloc>=2.0)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 
@@ -38,15 +37,6 @@ add_library(headpond_services STATIC
   daemon/stager.cc
   daemon/staging_calls.cc
   daemon/transfer.cc
-  fuse/attributes.cc
-  fuse/call.cc
-  fuse/files.cc
-  fuse/lock_waiter.cc
-  fuse/locks.cc
-  fuse/mount.cc
-  fuse/names.cc
-  fuse/open_file.cc
-  fuse/recent_lookups.cc
   staging/contents.cc
   staging/context.cc
   staging/copiers.cc
@@ -70,8 +60,8 @@ target_compile_definitions(headpond_services PRIVATE FUSE_USE_VERSION=35)
 set_property(SOURCE command/environment.cc PROPERTY COMPILE_DEFINITIONS HEADPOND_LIBRARY_FROM_BIN="${library_from_bin}")
 target_link_libraries(headpond_services
   PUBLIC headpond_pool headpond_fs Threads::Threads
-  PRIVATE fmt::fmt nlohmann_json::nlohmann_json spdlog::spdlog tomlplusplus::tomlplusplus PkgConfig::FUSE3
-    PkgConfig::HWLOC PkgConfig::XXHASH)
+  PRIVATE fmt::fmt nlohmann_json::nlohmann_json spdlog::spdlog tomlplusplus::tomlplusplus
+    $<TARGET_NAME_IF_EXISTS:PkgConfig::FUSE3> PkgConfig::HWLOC PkgConfig::XXHASH)
 
 add_executable(headpond command/main.cc)
 target_link_libraries(headpond PRIVATE headpond_services CLI11::CLI11)
@@ -87,9 +77,15 @@ headpond_test(services_test
   LIBRARIES headpond_services)
 
 add_subdirectory(net)
+add_subdirectory(advise)
+add_subdirectory(darshan)
+add_subdirectory(container)
 add_subdirectory(grant)
 add_subdirectory(group)
 add_subdirectory(failover)
+add_subdirectory(fuse)
+add_subdirectory(monitor)
+add_subdirectory(persistent)
 add_subdirectory(replication)
 add_subdirectory(site)
 add_subdirectory(spread)

@@ -8,7 +8,7 @@
 #include "services/base/failure.h"
 #include "services/failover/arbiter.h"
 
-#if __has_include(<zookeeper/zookeeper.h>)
+#ifndef HEADPOND_NO_ZOOKEEPER
 
 #define THREADED
 #include <dlfcn.h>

@@ -1,0 +1,19 @@
+// Takes the place of this directory in a build without libfuse.
+#include "services/base/failure.h"
+#include "services/fuse/mount.h"
+
+namespace headpond::services {
+
+struct FileSystem {};
+
+std::string why_no_fuse() { return "this Headpond was built with HEADPOND_FUSE=OFF"; }
+
+FuseMount::FuseMount(fs::Volume& /*volume*/, fs::Holder /*holder*/, std::string /*path*/,
+                     const std::string& /*source*/, bool /*read_only*/)
+    : session_(nullptr, nullptr) {
+  throw Failure(why_no_fuse());
+}
+
+FuseMount::~FuseMount() = default;
+
+}  // namespace headpond::services
