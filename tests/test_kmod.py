@@ -344,8 +344,8 @@ def test_slurm_jobs_share_a_device_and_hand_a_persistent_buffer_over(guest):
     said = guest.run(
         f"""chown root {guest.devdax}; mount -t tmpfs cgroups /sys/fs/cgroup; cd /sys/fs/cgroup
         for name in freezer memory; do mkdir $name; mount -t cgroup -o $name cgroup $name; done
-        cd /opt/source
-        HEADPOND_BUILD=/opt/headpond slurm/testbed -- tests/controller/slurm.sh {guest.shared} {guest.devdax}""",
+        cd /opt/source; export HEADPOND_BUILD=/opt/headpond
+        slurm/testbed -- tests/controller/slurm.sh {guest.shared} {guest.devdax}""",
         status=None,
     )
     guest.run("grep -q ^headpond /proc/modules || /busybox insmod /exchange/headpond.ko")
