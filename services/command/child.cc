@@ -25,6 +25,8 @@ constexpr int kExitSignalBase = 128;
 constexpr auto kGraceTime = 2s;
 constexpr auto kKillTime = 10s;  // For a process that is stuck in the kernel.
 
+bool told_to_end = false;
+
 // All but those that stop a job, which the terminal sends to the command itself, and our own faults.
 sigset_t awaited_signals() {
   sigset_t set;
@@ -75,7 +77,6 @@ void end_descendants() {
 // accord, whatever it leaves is ended too.
 int watch(pid_t child, pid_t parent) {
   const sigset_t awaited = awaited_signals();
-  bool told_to_end = false;
   for (;;) {
     int status = 0;
     pid_t ended = 0;
@@ -102,6 +103,8 @@ void become(const std::vector<std::string>& command, const std::vector<std::stri
   tell_user("cannot run " + shell_quote(command[0]) + ": " + error_text(error));
   _exit(error == ENOENT ? kExitNotFound : kExitCannotRun);
 }
+
+bool was_told_to_end() { return told_to_end; }
 
 int run_guarded(const std::vector<std::string>& command, const std::vector<std::string>& environment) {
   const sigset_t awaited = awaited_signals();

@@ -17,4 +17,7 @@ namespace headpond::services {
 // ends the command and all that it has started. The guard has our descriptors, and so our locks, until then.
 int run_guarded(const std::vector<std::string>& command, const std::vector<std::string>& environment);
 
+// Whether run_guarded() has passed on a signal that asks for an end, such as SIGTERM.
+bool was_told_to_end();
+
 }  // namespace headpond::services

@@ -8,6 +8,7 @@
 namespace headpond::services {
 
 enum class Format : bool { kText, kJson };
+enum class Runtime : uint8_t { kHost, kApptainer, kPodman };
 
 // In start.cc.
 int run_in_new_buffer(const Settings& settings, const std::vector<std::string>& command);
@@ -16,7 +17,8 @@ int start_buffer(const std::string& name, const Settings& settings, Format forma
 // In commands.cc.
 int stop_buffer(const std::string& name, bool discard, Format format);
 int exec_in_buffer(const std::string& name, const std::vector<std::string>& command);
-int show_environment(const std::string& name, Format format);
+int exec_and_stop(const std::string& name, const std::vector<std::string>& command);
+int show_environment(const std::string& name, Runtime runtime, Format format);
 int list_buffers(Format format);
 int show_status(const std::string& name, Format format);
 int check_pool(const std::string& path, bool repair, Format format);
