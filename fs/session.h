@@ -74,6 +74,10 @@ bool has_living_owner(const Volume& volume, const Lock& lock);
 bool is_busy(const Slot& slot);
 
 // Adds to one of the session's own counters.
+#ifdef HEADPOND_UNCOUNTED  // Only for the benchmark that measures what counting costs.
+inline void count(Shared<uint64_t>& /*counter*/, uint64_t /*amount*/ = 1) {}
+#else
 inline void count(Shared<uint64_t>& counter, uint64_t amount = 1) { counter.set(counter.get() + amount); }
+#endif
 
 }  // namespace headpond::fs
