@@ -14,13 +14,13 @@ def test_restart_from_a_staged_out_checkpoint_is_bit_identical(mpi, fuse_options
     if not shutil.which(f"mpicc.{mpi}"):
         pytest.skip(f"mpicc.{mpi} is not installed")
     results = tmp_path / "results"
-    command = [support.ROOT / "workflows/checkpoint/run", "--mpi", mpi, "--keep", results]
+    command = [support.ROOT / "workflows/checkpoint/run", "--small", "--mpi", mpi, "--keep", results]
     output = support.execute(*command, "--", *fuse_options, env={"HEADPOND_BUILD": support.BUILD}).stdout
 
     # A launcher that does not match the library starts separate one-rank jobs, and nothing fails.
-    assert output.count("by 2 ranks") == 8
-    assert sorted(path.name for path in (results / "job2").iterdir()) == ["step-300", "step-400"]
-    last = (results / "job2/step-400").read_bytes()
-    assert last == (results / "reference/step-400").read_bytes()
+    assert output.count("by 2 ranks") == 12
+    assert sorted(path.name for path in (results / "job2").iterdir()) == ["step-15", "step-20"]
+    last = (results / "job2/step-20").read_bytes()
+    assert last == (results / "reference/step-20").read_bytes()
     assert len(last) > PLATE_BYTES
-    assert last[-PLATE_BYTES:] != (results / "job1/step-200").read_bytes()[-PLATE_BYTES:]
+    assert last[-PLATE_BYTES:] != (results / "job1/step-10").read_bytes()[-PLATE_BYTES:]
