@@ -89,8 +89,9 @@ class Guest(Machine):
         lines = self.run("cat /proc/sys/kernel/tainted; dmesg --raw").stdout.splitlines()
         assert int(lines[0]) & ~(1 << 12 | 1 << 13) == 0, "\n".join(lines[-80:])
         loaded = next(index for index, line in enumerate(lines) if "headpond" in line and "taint" in line)
-        # The rest come of an emulated processor that had to wait for the host's, or was switched off.
-        expected = "taint|remap_file_pages|hrtimer:|clocksource|sched:|hogged CPU|NOHZ|affinity"
+        # Slurm and a scenario use deprecated calls. The rest come of an emulated processor that had to
+        # wait for the host's, or was switched off.
+        expected = "taint|deprecated|hrtimer:|clocksource|sched:|hogged CPU|NOHZ|affinity"
         grave = [
             line for line in lines[loaded:] if re.match("<[0-4]>", line) and not re.search(expected, line)
         ]
