@@ -43,10 +43,14 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ChainStatus, state, members, pos
                                                 lag_bytes, lag_seconds, sent_bytes, batches, error)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(PersistentUse, name, read_only, store, pool, commit_command,
                                                 buffer, mount)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(MonitorPlan, metrics, optional, address, summary)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Staged, files, bytes, nanoseconds, failed_transfers)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Usage, peak_used_bytes, staged)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Record, pool, size_bytes, force_flush, mount, mount_mode,
                                                 fuse, bandwidth, job, started_ns, ends_with_users, staged_in,
                                                 changes_after_stage_in, stage_out, failed_stage_out, failure,
-                                                group, failover, replication, persistent, beside, gate)
+                                                group, failover, replication, persistent, beside, gate,
+                                                profiling, monitor)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TransferOptions, verify, dry_run, watch, keep, bandwidth,
                                                 include, exclude, reach, from_node, to_node)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Order, stage_in, stage_out, options)
@@ -60,7 +64,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TransferStatus, id, state, direction, route, 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SavedTransfer, status, order, told)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(BufferStatus, name, state, record, pid, medium, used_bytes,
                                                 activity, transfers, group, failover, chain, held,
-                                                retained_bytes)
+                                                retained_bytes, usage)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reply, exit_status, message, stopped, totals, status, transfers,
                                    would_copy, is_progress)
 

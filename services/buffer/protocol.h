@@ -55,6 +55,7 @@ struct BufferStatus {
   std::vector<TransferStatus> transfers;
   FailoverStatus failover;
   uint64_t retained_bytes = 0;
+  Usage usage;
 };
 
 struct Reply {

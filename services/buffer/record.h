@@ -2,8 +2,10 @@
 #pragma once
 
 #include "services/buffer/transfers.h"
+#include "services/darshan/profiling.h"
 #include "services/failover/plan.h"
 #include "services/group/plan.h"
+#include "services/monitor/types.h"
 #include "services/persistent/use.h"
 #include "services/replication/types.h"
 
@@ -34,9 +36,12 @@ struct Record {
   std::string failure;
 
   FailoverPlan failover;
+  MonitorPlan monitor;
 
   PersistentUse persistent;  // Has no name for a scratch buffer.
   std::vector<PersistentUse> beside;
+
+  Profiling profiling;
 };
 
 }  // namespace headpond::services

@@ -69,6 +69,18 @@ struct TransferTotals {
 
 enum class TransferState : uint32_t { kQueued, kRunning, kWatching, kDone, kFailed, kCancelled };
 
+inline const char* name_of(TransferState state) {
+  switch (state) {
+    case TransferState::kQueued: return "queued";
+    case TransferState::kRunning: return "running";
+    case TransferState::kWatching: return "watching";
+    case TransferState::kDone: return "done";
+    case TransferState::kFailed: return "failed";
+    case TransferState::kCancelled: return "cancelled";
+  }
+  return "unknown";
+}
+
 struct TransferStatus {
   uint64_t id = 0;
   TransferState state = TransferState::kQueued;

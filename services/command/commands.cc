@@ -10,8 +10,11 @@
 #include "services/command/control.h"
 #include "services/command/environment.h"
 #include "services/command/report.h"
+#include "services/container/runtimes.h"
 #include "services/daemon/buffer.h"
 #include "services/failover/homes.h"
+#include "services/monitor/display.h"
+#include "services/persistent/placing.h"
 #include "services/replication/plan.h"
 
 namespace headpond::services {
@@ -59,6 +62,7 @@ Record record_of_running(Control& control) {
   revive(control);
   const std::optional<BufferStatus> status = control.status(true);
   if (!status) no_such_buffer(control.home());
+  revive_beside(control.home(), status->record);
   return status->record;
 }
 
@@ -89,17 +93,44 @@ int stop_buffer(const std::string& name, bool discard, Format format) {
     reply.stopped = true;
   }
   if (format == Format::kJson) report_transfer(reply, format);
+  tell_summary(reply.status);
   return conclude(reply);
 }
 
 int exec_in_buffer(const std::string& name, const std::vector<std::string>& command) {
   Control control(find_buffer(name));
-  become(command, environment_with(variables_for(control.home(), record_of_running(control))));
+  become(command, environment_with(with_apptainer(variables_for(control.home(), record_of_running(control)))));
 }
 
-int show_environment(const std::string& name, Format format) {
+int exec_and_stop(const std::string& name, const std::vector<std::string>& command) {
   Control control(find_buffer(name));
-  report_variables(variables_for(control.home(), record_of_running(control)), format);
+  const Record record = record_of_running(control);
+  const int status = run_guarded(command, environment_with(variables_for(control.home(), record)));
+  try {
+    // The other nodes' syncs need the replicas that are here. Whoever is told to end has no time for that.
+    if (record.replication.replicas > 0 && status == 0 && !was_told_to_end()) {
+      control.ask({.verb = Verb::kFailover,
+                   .failover = {.verb = FailoverVerb::kPlan,
+                                .planned = record.failover.planned,
+                                .linger_seconds = record.replication.sync_timeout_seconds}});
+    }
+    if (stop_buffer(name, false, Format::kText) == 0) return status;
+  } catch (const Failure& failure) {
+    tell_user(failure.what());
+  }
+  return status == 0 ? kExitStaging : status;
+}
+
+int show_environment(const std::string& name, Runtime runtime, Format format) {
+  Control control(find_buffer(name));
+  const Variables variables = variables_for(control.home(), record_of_running(control));
+  if (runtime == Runtime::kPodman) {
+    report_arguments(podman_arguments(container_access(variables)), format);
+  } else if (runtime == Runtime::kApptainer) {
+    report_variables(apptainer_variables(container_access(variables), variables), format);
+  } else {
+    report_variables(variables, format);
+  }
   return 0;
 }
 

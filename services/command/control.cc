@@ -11,6 +11,7 @@
 #include "services/base/text.h"
 #include "services/command/environment.h"
 #include "services/command/progress_bar.h"
+#include "services/persistent/own_store.h"
 
 namespace headpond::services {
 namespace {
@@ -84,6 +85,7 @@ std::optional<Reply> Control::ask(Request request) {
   if (reply.stopped) {
     Home::wait_for_end_of(service);
     if (keeper_ != 0) uninterrupted([&] { return waitpid(keeper_, nullptr, 0); });
+    conclude_persistent(home_, reply.status.record, reply);
   }
   return reply;
 }

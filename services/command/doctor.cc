@@ -52,6 +52,8 @@ Finding preload() {
 
 Finding fuse() {
   if (const std::string reason = why_no_fuse(); !reason.empty()) {
+    if (reason.find("/dev/fuse") == std::string::npos)
+      return {"fuse", false, reason, "Until then, only programs under the preload can use a buffer."};
     return {"fuse", false, reason,
             "Load the fuse module and give /dev/fuse mode 0666. A container needs --device /dev/fuse."};
   }

@@ -9,6 +9,7 @@
 #include "services/base/system.h"
 #include "services/base/text.h"
 #include "services/command/gate.h"
+#include "services/persistent/placing.h"
 
 namespace headpond::services {
 namespace {
@@ -66,17 +67,20 @@ std::string library_path() {
 
 Variables variables_for(const Home& home, const Record& record) {
   Variables variables = {{fs::kDirectoryVariable, record.mount}, {fs::kStateVariable, home.state_path()}};
+  add_persistent_variables(record, variables);
   const std::string library = library_path();
   if (access(library.c_str(), R_OK) == 0) {
     variables[kPreloadVariable] = preload_list(preloadable(library, home));
     variables[kSanitizerVariable] = sanitizer_options();
     if (!record.gate) variables[kNoGateVariable] = "1";
+    add_profiling(record.profiling, variables);
     return variables;
   }
   const std::string missing = fmt::format("cannot read {}: {}", shell_quote(library), error_text(errno));
   if (!record.fuse)
     throw Failure(missing + "\nWithout FUSE nothing else can reach the buffer. Install Headpond again.");
   tell_user(missing + "\nGoing on through FUSE alone, which is slow.");
+  add_profiling(record.profiling, variables);
   return variables;
 }
 

@@ -13,6 +13,7 @@
 #include "services/daemon/daemon.h"
 #include "services/failover/command_line.h"
 #include "services/grant/command_line.h"
+#include "services/monitor/command_line.h"
 #include "services/persistent/command_line.h"
 #include "services/persistent/verifier.h"
 #include "services/site/buffer_commands.h"
@@ -31,6 +32,7 @@ class CommandLine {
     add_life_cycle();
     add_staging();
     add_inspection();
+    add_top_command(app_, action_);
     add_advise_command(app_, action_);
     add_buffer_commands(app_, action_, route_buffer_command);
     add_failover_commands(app_, action_);
@@ -91,13 +93,19 @@ class CommandLine {
     add_json(stop);
 
     CLI::App* exec = add(app_, "exec", "Run a command in a started buffer",
-                         [this] { return exec_in_buffer(name_, command()); });
+                         [this] { return (stops_ ? exec_and_stop : exec_in_buffer)(name_, command()); });
     add_name(exec, "NAME");
+    exec->add_flag("--stop", stops_, "Then stage out and remove the buffer, as run does");
     add_command(exec);
 
     CLI::App* env = add(app_, "env", "Print the shell commands that put programs in a buffer",
-                        [this] { return show_environment(name_, format()); });
+                        [this] { return show_environment(name_, runtime_, format()); });
     add_name(env, "NAME");
+    const auto add_runtime = [&](const char* flag, Runtime runtime, const char* description) {
+      return env->add_flag_callback(flag, [this, runtime] { runtime_ = runtime; }, description);
+    };
+    add_runtime("--apptainer", Runtime::kApptainer, "Those that put Apptainer's containers in it")
+        ->excludes(add_runtime("--podman", Runtime::kPodman, "Print options for podman run instead"));
     add_json(env);
   }
 
@@ -233,6 +241,8 @@ class CommandLine {
     value("stage-out", "SRC:DST", "Copy out of the buffer at the end; repeatable; @FILE is a manifest");
     value("expand", "LETTER=TEXT", "What %LETTER stands for in the paths to stage; repeatable");
     value("bandwidth", "RATE", "Bytes a second for all transfers together, as 200M");
+    value("metrics", "[HOST:]PORT", "Serve Prometheus metrics (default host: 127.0.0.1); port 0 is any");
+    flag("summary", "At the end, tell the bytes, operations, peak use and staging time");
     value("job", "ID", "Buffers with one ID never replace each other's staged-out files");
     value("group", "PATH", "Where the job's nodes meet: a shared directory, a host file, or none");
     value("nodes", "N", "How many meet in the directory (default: the launcher's)");
@@ -270,8 +280,10 @@ class CommandLine {
   std::string name_;
   std::string path_;
   StageArguments staging_;
+  Runtime runtime_ = Runtime::kHost;
   bool json_ = false;
   bool discard_ = false;
+  bool stops_ = false;
   bool repair_ = false;
 };
 

@@ -4,8 +4,10 @@
 
 #include <nlohmann/json.hpp>
 
+#include "services/base/system.h"
 #include "services/base/text.h"
 #include "services/command/gate.h"
+#include "services/monitor/readings.h"
 
 namespace headpond::services {
 namespace {
@@ -13,8 +15,8 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 // JSON cannot hold bytes that are not UTF-8, so they become U+FFFD.
-void print(const Json& value) {
-  fmt::print("{}\n", value.dump(2, ' ', false, Json::error_handler_t::replace));
+void print(const Json& value, int indent = 2) {
+  fmt::print("{}\n", value.dump(indent, ' ', false, Json::error_handler_t::replace));
 }
 
 Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
@@ -27,18 +29,6 @@ Json json_of(const TransferTotals& totals) {
           {"directories", totals.directories},
           {"bytes", totals.bytes},
           {"failed", totals.failed}};
-}
-
-const char* name_of(TransferState state) {
-  switch (state) {
-    case TransferState::kQueued: return "queued";
-    case TransferState::kRunning: return "running";
-    case TransferState::kWatching: return "watching";
-    case TransferState::kDone: return "done";
-    case TransferState::kFailed: return "failed";
-    case TransferState::kCancelled: return "cancelled";
-  }
-  return "unknown";
 }
 
 Json json_of(const TransferStatus& transfer) {
@@ -66,6 +56,24 @@ Json json_of(const fs::Activity& activity) {
           {"removes", activity.removes},
           {"renames", activity.renames},
           {"other_changes", activity.other_changes}};
+}
+
+Json json_of(const Usage& usage) {
+  Json value = Json::object();
+  for (const auto& [direction, sum] : usage.staged) {
+    value[direction] = {{"files", sum.files},
+                        {"bytes", sum.bytes},
+                        {"seconds", sum.nanoseconds / 1e9},
+                        {"failed_transfers", sum.failed_transfers}};
+  }
+  return value;
+}
+
+Json json_of(const Rates& rates) {
+  return {{"interval_seconds", rates.seconds},         {"bytes_read", rates.bytes_read},
+          {"bytes_written", rates.bytes_written},      {"operations", rates.operations},
+          {"bytes_staged_in", rates.bytes_staged_in},  {"bytes_staged_out", rates.bytes_staged_out},
+          {"bytes_replicated", rates.bytes_replicated}};
 }
 
 Json json_of(const GroupStatus& group) {
@@ -113,6 +121,12 @@ Json json_of(const StandInStatus& stand_in) {
           {"takeover_seconds", stand_in.takeover_seconds}};
 }
 
+const char* mode_name(const PersistentUse& use) { return use.read_only ? "ro" : "rw"; }
+
+Json json_of(const PersistentUse& use) {
+  return {{"name", use.name}, {"mode", mode_name(use)}, {"buffer", use.buffer}, {"mount", use.mount}};
+}
+
 Json json_of(const BufferStatus& status);
 
 template <typename T>
@@ -146,8 +160,23 @@ Json json_of_replication(const BufferStatus& status) {
 
 Json json_of(const FailoverStatus& failover) {
   if (failover.detection.empty()) return {};
-  return {
-      {"detection", failover.detection}, {"lost", failover.lost}, {"stand_ins", json_of(failover.stand_ins)}};
+  return {{"detection", failover.detection},
+          {"lost", failover.lost},
+          {"silent", failover.silent},
+          {"stand_ins", json_of(failover.stand_ins)}};
+}
+
+Json json_of_persistent(const BufferStatus& status) {
+  const PersistentUse& use = status.record.persistent;
+  if (use.name.empty()) return {};
+  return {{"name", use.name},
+          {"mode", mode_name(use)},
+          {"retained_bytes", status.pid != 0 ? Json(status.retained_bytes) : Json()}};
+}
+
+std::string metrics_url(const BufferStatus& status) {
+  const std::string& address = status.record.monitor.address;
+  return status.pid == 0 || address.empty() ? "" : "http://" + address + "/metrics";
 }
 
 Json json_of(const BufferStatus& status) {
@@ -162,7 +191,12 @@ Json json_of(const BufferStatus& status) {
           {"medium", text_or_null(status.medium)},
           {"size_bytes", status.record.size_bytes},
           {"used_bytes", served ? Json(status.used_bytes) : Json()},
+          {"peak_used_bytes", served ? Json(status.usage.peak_used_bytes) : Json()},
           {"operations", served ? json_of(status.activity) : Json()},
+          {"staged", served ? json_of(status.usage) : Json()},
+          {"metrics", text_or_null(metrics_url(status))},
+          {"persistent", json_of_persistent(status)},
+          {"beside", json_of(status.record.beside)},
           {"group", json_of(status.group)},
           {"replication", json_of_replication(status)},
           {"failover", json_of(status.failover)},
@@ -204,6 +238,20 @@ std::string text_of(const StandInStatus& stand_in) {
 }
 
 void print_field(const char* name, const std::string& value) { fmt::print("{:<11} {}\n", name, value); }
+
+void print_persistent(const BufferStatus& status) {
+  if (const PersistentUse& use = status.record.persistent; !use.name.empty()) {
+    print_field("persistent", use.name + (use.read_only ? ", read-only" : ", writable"));
+    if (status.retained_bytes > 0) {
+      print_field("retained", fmt::format("{} of deleted data; to free it: headpond buffer commit {}",
+                                          format_size(status.retained_bytes), use.name));
+    }
+  }
+  for (const PersistentUse& use : status.record.beside) {
+    print_field("beside", fmt::format("{}, {}, at {} (the buffer {})", use.name,
+                                      use.read_only ? "read-only" : "writable", use.mount, use.buffer));
+  }
+}
 
 void print_replication(const BufferStatus& status) {
   const ChainStatus& chain = status.chain;
@@ -248,6 +296,8 @@ void report_status(const BufferStatus& status, Format format) {
                 fmt::format("{} opens, {} creates, {} removes, {} renames, {} other changes", done.opens,
                             done.creates, done.removes, done.renames, done.other_changes));
   }
+  if (const std::string url = metrics_url(status); !url.empty()) print_field("metrics", url);
+  print_persistent(status);
   if (const GroupStatus& group = status.group; !group.node.empty()) {
     print_field("node", fmt::format("{}, at {} ({})", group.node, group.address, group.transport));
     print_field("group", (group.is_formed ? counted(group.members, "node", "nodes") : "still forming") +
@@ -277,6 +327,15 @@ void report_list(const std::vector<BufferStatus>& statuses, Format format) {
   }
 }
 
+void report_readings(const std::vector<Reading>& readings) {
+  Json buffers = Json::array();
+  for (const auto& [status, rates] : readings) {
+    buffers.push_back(json_of(status));
+    buffers.back()["rates"] = rates ? json_of(*rates) : Json();
+  }
+  print({{"time", file_clock_ns() / 1e9}, {"buffers", buffers}}, -1);
+}
+
 void report_stand_ins(const std::vector<StandInStatus>& stand_ins, Format format) {
   if (format == Format::kJson) return print(json_of(stand_ins));
   for (const StandInStatus& stand_in : stand_ins) fmt::print("{}\n", text_of(stand_in));
@@ -285,6 +344,19 @@ void report_stand_ins(const std::vector<StandInStatus>& stand_ins, Format format
 void report_variables(const Variables& variables, Format format) {
   if (format == Format::kJson) return print(Json(variables));
   for (const auto& [name, value] : variables) fmt::print("export {}={}\n", name, shell_quote(value));
+}
+
+void report_arguments(const std::vector<std::string>& arguments, Format format) {
+  if (format == Format::kJson) return print({{"arguments", arguments}});
+  std::string line;
+  for (const std::string& word : arguments) {
+    // A NAME=VALUE that needs no quotes gets none, so that $(...) serves for it without eval.
+    const size_t value = word.find('=') + 1;
+    const bool has_name = value > 1 && shell_quote(word.substr(0, value - 1)) == word.substr(0, value - 1);
+    line += line.empty() ? "" : " ";
+    line += has_name ? word.substr(0, value) + shell_quote(word.substr(value)) : shell_quote(word);
+  }
+  fmt::print("{}\n", line);
 }
 
 void report_transfer(const Reply& reply, Format format) {

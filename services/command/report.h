@@ -8,6 +8,8 @@
 
 namespace headpond::services {
 
+struct Reading;
+
 // One thing that a machine may offer.
 struct Finding {
   std::string name;
@@ -19,8 +21,10 @@ struct Finding {
 void report_start(const BufferStatus& status, Format format);
 void report_status(const BufferStatus& status, Format format);
 void report_list(const std::vector<BufferStatus>& statuses, Format format);
+void report_readings(const std::vector<Reading>& readings);  // As JSON, on one line.
 void report_stand_ins(const std::vector<StandInStatus>& stand_ins, Format format);
 void report_variables(const Variables& variables, Format format);
+void report_arguments(const std::vector<std::string>& arguments, Format format);
 void report_transfer(const Reply& reply, Format format);
 void report_started_transfer(const TransferStatus& transfer, Format format);
 void report_transfers(const std::vector<TransferStatus>& transfers, Format format);

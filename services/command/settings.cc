@@ -11,35 +11,28 @@
 #include "services/base/system.h"
 #include "services/base/text.h"
 #include "services/failover/settings.h"
+#include "services/monitor/metrics.h"
+#include "services/persistent/terms.h"
 #include "services/replication/plan.h"
 
 namespace headpond::services {
 namespace {
 
-constexpr std::array kNames = {"size",
-                               "pool",
-                               "mount",
-                               "prefault",
-                               "no-fuse",
-                               "no-gate",
-                               "stage-in",
-                               "stage-out",
-                               "expand",
-                               "bandwidth",
-                               "job",
-                               "group",
-                               "nodes",
-                               "node",
-                               "domain",
-                               "listen",
-                               "transport",
-                               "secret-file",
-                               "replicas",
-                               "replication",
-                               "warm-replica",
-                               "sync-timeout",
-                               "zookeeper",
-                               "zookeeper-timeout"};
+constexpr std::array kNames = {"size",         "pool",
+                               "mount",        "persistent",
+                               "store",        "prefault",
+                               "no-fuse",      "no-gate",
+                               "stage-in",     "stage-out",
+                               "expand",       "bandwidth",
+                               "job",          "group",
+                               "nodes",        "node",
+                               "domain",       "listen",
+                               "transport",    "secret-file",
+                               "replicas",     "replication",
+                               "warm-replica", "sync-timeout",
+                               "zookeeper",    "zookeeper-timeout",
+                               "darshan",      "metrics",
+                               "summary"};
 
 [[noreturn]] void refuse(const GivenSetting& setting, const std::string& why) {
   throw Failure(setting.origin + ": " + why, kExitUsage);
@@ -79,6 +72,14 @@ Placeholders placeholders(const GivenSetting& setting) {
   return found;
 }
 
+std::vector<PersistentUse> persistent_uses(const GivenSetting& setting) {
+  try {
+    return parse_uses(setting.values);
+  } catch (const Failure& failure) {
+    refuse(setting, failure.what());
+  }
+}
+
 GivenSettings settings_from_file() {
   const std::optional<std::string> chosen = variable("HEADPOND_CONFIG");
   const std::string directory =
@@ -95,7 +96,9 @@ GivenSettings settings_from_file() {
 
 }  // namespace
 
-bool is_repeatable(const std::string& name) { return name.starts_with("stage-") || name == "expand"; }
+bool is_repeatable(const std::string& name) {
+  return name.starts_with("stage-") || name == "expand" || name == "persistent";
+}
 
 uint64_t parse_bandwidth(const GivenSetting& setting) {
   std::string_view text = trim(single(setting));
@@ -128,12 +131,18 @@ Settings interpret(const GivenSettings& given) {
       settings.pool = single(setting);
     } else if (name == "mount") {
       settings.mount = single(setting);
+    } else if (name == "persistent") {
+      settings.persistent = persistent_uses(setting);
+    } else if (name == "store") {
+      settings.store = single(setting);
     } else if (name == "prefault") {
       settings.prefault = truth(setting);
     } else if (name == "no-fuse") {
       settings.no_fuse = truth(setting);
     } else if (name == "no-gate") {
       settings.no_gate = truth(setting);
+    } else if (name == "darshan") {
+      settings.darshan = truth(setting);
     } else if (name == "stage-in") {
       settings.stage_in = setting.values;
     } else if (name == "stage-out") {
@@ -142,6 +151,11 @@ Settings interpret(const GivenSettings& given) {
       settings.placeholders = placeholders(setting);
     } else if (name == "bandwidth") {
       settings.bandwidth = parse_bandwidth(setting);
+    } else if (name == "metrics") {
+      settings.monitor.metrics = single(setting);
+      if (const std::string fault = fault_in_metrics(single(setting)); !fault.empty()) refuse(setting, fault);
+    } else if (name == "summary") {
+      settings.monitor.summary = truth(setting);
     } else if (name == "job") {
       settings.job = single(setting);
     } else if (is_replication_setting(name)) {

@@ -9,6 +9,7 @@
 
 #include "services/buffer/routes.h"
 #include "services/group/settings.h"
+#include "services/monitor/types.h"
 #include "services/persistent/use.h"
 #include "services/replication/types.h"
 
@@ -21,6 +22,7 @@ struct Settings {
   bool prefault = false;
   bool no_fuse = false;
   bool no_gate = false;
+  bool darshan = false;
   std::vector<std::string> stage_in;
   std::vector<std::string> stage_out;
   Placeholders placeholders;
@@ -29,6 +31,7 @@ struct Settings {
   GroupSettings group;
   ReplicationPlan replication;
   FailoverPlan failover;
+  MonitorPlan monitor;
   std::vector<PersistentUse> persistent;
   std::string store;
 };

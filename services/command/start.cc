@@ -17,7 +17,10 @@
 #include "services/command/launcher.h"
 #include "services/command/manifest.h"
 #include "services/command/report.h"
+#include "services/container/runtimes.h"
 #include "services/failover/settings.h"
+#include "services/monitor/display.h"
+#include "services/persistent/placing.h"
 #include "services/replication/plan.h"
 
 namespace headpond::services {
@@ -56,6 +59,7 @@ Record make_record(const Home& home, const Settings& settings, const std::string
                 .job = settings.job,
                 .started_ns = file_clock_ns(),
                 .group = plan_group(settings.group, settings.job)};
+  plan_persistent(record, home, settings);
   const std::string runtime = parent_path(home.path());
   if (is_within(mount, home.path()) || is_within(runtime, mount) || is_within(record.pool, mount)) {
     throw Failure(fmt::format(
@@ -68,6 +72,8 @@ Record make_record(const Home& home, const Settings& settings, const std::string
   record.replication.prefault = settings.prefault;
   plan_replication(record, home.path(), settings.size_bytes);
   plan_failover(record, settings.failover);
+  record.monitor = settings.monitor;
+  if (settings.darshan) record.profiling = plan_profiling(mount);
   return record;
 }
 
@@ -77,6 +83,17 @@ void create(Control& control, const Settings& settings, const std::string& mount
     control.start(make_record(control.home(), settings, mount));
   } catch (const Failure&) {
     control.home().remove();
+    throw;
+  }
+}
+
+// Requires the gate.
+void add_those_beside(Control& control, bool is_new) {
+  try {
+    if (const std::optional<Record> record = control.home().read_record())
+      start_beside(control.home(), *record);
+  } catch (const Failure&) {
+    if (is_new) control.stop(true);
     throw;
   }
 }
@@ -104,6 +121,7 @@ Entered enter(Control& control, const Settings& settings, bool may_join, bool la
     }
     Descriptor user = home.become_user();
     if (!existing) create(control, settings, mount);
+    add_those_beside(control, !existing);
 
     std::optional<Reply> reply;
     for (int ask = 0; !reply && ask < kMaxAttempts && home.read_record(); ++ask) {
@@ -133,6 +151,7 @@ bool leave(Control& control, Descriptor user) {
   }
   try {
     const Reply reply = control.stop(false);
+    tell_summary(reply.status);
     if (!reply.message.empty()) tell_user(reply.message);
     return reply.exit_status == 0;
   } catch (const Failure& failure) {
@@ -165,7 +184,8 @@ int run_in_new_buffer(const Settings& settings, const std::vector<std::string>& 
   if (!settings.no_gate) unsetenv(kNoGateVariable);  // A flag has overruled it.
   int status = 0;
   try {
-    status = run_guarded(command, environment_with(variables_for(control.home(), entered.status.record)));
+    const Variables variables = with_apptainer(variables_for(control.home(), entered.status.record));
+    status = run_guarded(command, environment_with(variables));
   } catch (const Failure& failure) {
     tell_user(failure.what());
     status = failure.exit_status();

@@ -5,12 +5,15 @@
 
 #include <algorithm>
 
+#include "fs/retention.h"
 #include "services/base/failure.h"
 #include "services/base/system.h"
 #include "services/base/text.h"
 #include "services/buffer/mount_point.h"
 #include "services/buffer/routes.h"
 #include "services/daemon/log.h"
+#include "services/persistent/placing.h"
+#include "services/persistent/serving.h"
 #include "services/replication/plan.h"
 
 namespace headpond::services {
@@ -62,6 +65,8 @@ std::string remove_buffer(const Home& home, const Record& record, fs::Pool* pool
   if (pool != nullptr && pool->close(error)) error.clear();
   restore_mount_point(record);
   remove_replicas(record.replication);
+  if (const std::string more = stop_beside(home, record); !more.empty())
+    error += (error.empty() ? "" : "\n") + more;
   if (!record.failover.host.empty()) unlink(record.pool.c_str());
   home.remove();
   return error;
@@ -72,11 +77,13 @@ Buffer::Buffer(Home home, Record record, fs::Pool& pool, bool is_new, std::strin
       mount_path_(record.mount),
       pool_(pool),
       holder_(pool.volume()),
+      meter_(home_.path() + "/usage"),
       record_(std::move(record)) {
   const bool is_stand_in = !record_.failover.host.empty();
+  serve_metrics(is_new, notes);
   if (!is_stand_in) join_group(is_new);
   mount(notes);
-  housekeeper_.emplace(pool_);
+  housekeeper_.emplace(pool_, meter_);
   if (!is_stand_in) {
     start_services(is_new, notes);
     return;
@@ -103,7 +110,8 @@ void Buffer::start_services(bool is_new, std::string& notes) {
     };
     return make_spread(*group_, std::move(means), [this] { housekeeper_->expect_allocation(); });
   };
-  stager_.emplace(pool_.volume(), holder_.get(), home_, record_, is_new, group_ ? among_nodes : nullptr);
+  stager_.emplace(pool_.volume(), holder_.get(), home_, record_, is_new, meter_,
+                  group_ ? among_nodes : nullptr);
   if (replication_) {
     failover_.emplace(
         BufferParts{home_, pool_.volume(), *group_, *replication_, *stager_,
@@ -127,13 +135,26 @@ void Buffer::join_group(bool is_new) {
     replication_.emplace(pool_.volume(), record_.replication, home_.path(), *group_);
 }
 
+void Buffer::serve_metrics(bool is_new, std::string& notes) {
+  if (record_.monitor.metrics.empty()) return;
+  try {
+    metrics_.emplace(record_.monitor,
+                     [this] { return started_.try_wait() ? std::optional(status()) : std::nullopt; });
+  } catch (const Failure& failure) {
+    if (is_new && !record_.monitor.optional) throw;  // A daemon that starts again has data to save.
+    notes += "going on without metrics: " + split(failure.what(), "\n").at(0) + "\n";
+  }
+  update_record([&](Record& record) { record.monitor.address = metrics_ ? metrics_->address() : ""; });
+}
+
 void Buffer::mount(std::string& notes) {
   if (record_.fuse) {
     detach_mount(record_.mount);  // That of a daemon which died.
     try {
       make_mount_directory(record_);
       pool_.volume().set_mount_holder(holder_.get());
-      mount_.emplace(pool_.volume(), holder_.get(), record_.mount, home_.path());
+      mount_.emplace(pool_.volume(), holder_.get(), record_.mount, home_.path(),
+                     record_.persistent.read_only);
       return pool_.volume().set_mount(mount_->device(), true);
     } catch (const Failure& failure) {
       notes += fmt::format(
@@ -162,11 +183,22 @@ Reply Buffer::handle(const Request& request, const Caller& caller) {
       return stop(Exclusive(lifecycle_), request.discard, {.show_progress = caller.show_progress});
     case Verb::kFailover: return fail_over(request.failover, caller);
     case Verb::kTransfers: return {.transfers = stager_->statuses(request.transfers)};
-    case Verb::kWait: stager_->wait(request.transfers, caller, reply); return reply;
+    case Verb::kWait: stager_->wait(request.transfers, caller, reply); return advised(reply);
     case Verb::kCancel: stager_->cancel(request.transfers, reply); return reply;
-    case Verb::kCommit: break;
+    case Verb::kCommit: return commit();
   }
   throw Failure("the daemon does not know this request");
+}
+
+Reply Buffer::commit() {
+  const std::shared_lock lock(lifecycle_);
+  commit_persistent(pool_.volume(), home_, record());
+  return {};
+}
+
+Reply Buffer::advised(Reply reply, bool is_ending) const {
+  advise_commit(pool_.volume(), record().persistent, is_ending, reply);
+  return reply;
 }
 
 // A declaration may be what an ending waits for, so only a recovery takes the lock.
@@ -179,22 +211,31 @@ Reply Buffer::fail_over(const FailoverRequest& request, const Caller& caller) {
   return reply;
 }
 
-BufferStatus Buffer::status() const {
+BufferStatus Buffer::own_status() const {
   const fs::Volume& volume = pool_.volume();
   BufferStatus status{.name = home_.name(),
                       .record = record(),
                       .pid = getpid(),
                       .medium = name_of(volume.medium()),
                       .used_bytes = volume.used_bytes(),
-                      .activity = volume.activity(),
-                      .transfers = stager_->running()};
+                      .activity = volume.activity()};
+  meter_.note_use(status.used_bytes);
+  status.usage = meter_.usage();
+  status.record.size_bytes = volume.size_bytes();
+  return status;
+}
+
+BufferStatus Buffer::status() const {
+  const fs::Volume& volume = pool_.volume();
+  BufferStatus status = own_status();
+  status.transfers = stager_->running();
   if (group_) status.group = group_->status();
   if (replication_) {
     status.chain = replication_->chain();
     status.held = replication_->held();
   }
   if (failover_) status.failover = failover_->status();
-  status.record.size_bytes = volume.size_bytes();
+  if (!status.record.persistent.name.empty()) status.retained_bytes = fs::retained_bytes(volume);
   status.state = stopping_ ? "stopping" : is_kept(status.record) ? "kept" : "running";
   return status;
 }
@@ -207,10 +248,11 @@ Reply Buffer::prepare(const Request& request, const Caller& caller) {
   Reply reply;
   // Another rank may have done some.
   if (const std::vector<Route> routes = without(request.stage_in, record().staged_in); !routes.empty()) {
+    require_writable(record().persistent);
     const bool untouched = changes() == record().changes_after_stage_in;
     housekeeper_->expect_allocation();
     stager_->run({.stage_in = routes, .options = {.reach = Reach::kAtStart}}, caller, reply);
-    if (reply.exit_status != 0) return reply;
+    if (reply.exit_status != 0) return advised(reply);
     update_record([&](Record& record) {
       append(record.staged_in, routes);
       if (untouched) record.changes_after_stage_in = changes();
@@ -236,6 +278,7 @@ Reply Buffer::stage(const Request& request, const Caller& caller) {
   {
     const std::shared_lock lock(lifecycle_);
     if (failover_) failover_->refuse_if_fenced();
+    if (!request.stage_in.empty() && options.to_node.empty()) require_writable(record().persistent);
     if (!request.stage_in.empty() && !options.dry_run) housekeeper_->expect_allocation();
     if (request.background) {
       reply.transfers = {stager_->start(std::move(order))};
@@ -245,7 +288,7 @@ Reply Buffer::stage(const Request& request, const Caller& caller) {
     const uint64_t since = stager_->next_id();
     const auto saved = saved_by(order, stager_->run(order, caller, reply));
     stager_->forgive(saved, since);
-    if (!note_staged_out(saved)) return reply;
+    if (!note_staged_out(saved)) return advised(reply);
   }
   // What was staged out at the first attempt is copied again only if the buffer has been used since.
   const bool idle = !failover_ && changes() == changes_when_kept_ && stager_->running().empty();
@@ -312,6 +355,7 @@ Reply Buffer::keep(const std::vector<Route>& failed, Reply reply) {
   });
   if (failover_) failover_->update_will();
   stopping_ = false;
+  reply.status = own_status();
   return reply;
 }
 
@@ -324,6 +368,8 @@ bool Buffer::holds_nothing_new(const Record& record, const std::vector<Route>& f
 Reply Buffer::remove(Exclusive lock, Reply reply) {
   stopping_ = true;
   stager_->cancel_all();
+  reply = advised(reply, true);
+  reply.status = own_status();
   mount_.reset();
   housekeeper_.reset();
   if (failover_) failover_->close();

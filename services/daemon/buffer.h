@@ -11,6 +11,7 @@
 #include "services/failover/failover.h"
 #include "services/fuse/mount.h"
 #include "services/group/group.h"
+#include "services/monitor/metrics.h"
 #include "services/replication/replication.h"
 
 namespace headpond::services {
@@ -38,12 +39,16 @@ class Buffer {
 
   void join_group(bool is_new);
   void start_services(bool is_new, std::string& notes);
+  void serve_metrics(bool is_new, std::string& notes);
   void mount(std::string& notes);
+  BufferStatus own_status() const;  // Without its transfers, and all that concerns other nodes.
   BufferStatus status() const;
   Reply prepare(const Request& request, const Caller& caller);
   Reply stage(const Request& request, const Caller& caller);
   Reply stop(Exclusive lock, bool discard, const Caller& caller = {}, Reply reply = {});
   Reply fail_over(const FailoverRequest& request, const Caller& caller);
+  Reply commit();
+  Reply advised(Reply reply, bool is_ending = false) const;
   Reply keep(const std::vector<Route>& failed, Reply reply);
   bool note_staged_out(const std::function<bool(const Route&)>& saved);
   bool holds_nothing_new(const Record& record, const std::vector<Route>& failed);
@@ -57,6 +62,7 @@ class Buffer {
   const std::string mount_path_;
   fs::Pool& pool_;
   const OwnHolder holder_;
+  Meter meter_;
   std::optional<Group> group_;
   std::optional<Replication> replication_;
   std::optional<Housekeeper> housekeeper_;
@@ -71,6 +77,7 @@ class Buffer {
   mutable std::mutex record_mutex_;
   std::condition_variable record_changed_;
   Record record_;
+  std::optional<MetricsServer> metrics_;  // Last, since its threads use all the rest.
 };
 
 }  // namespace headpond::services

@@ -36,7 +36,8 @@ constexpr int kSettleMilliseconds = 5;
 
 }  // namespace
 
-Housekeeper::Housekeeper(fs::Pool& pool) : pool_(pool), stop_(eventfd(0, EFD_CLOEXEC)) {
+Housekeeper::Housekeeper(fs::Pool& pool, const Meter& meter)
+    : pool_(pool), meter_(meter), stop_(eventfd(0, EFD_CLOEXEC)) {
   if (!stop_) fail_with_errno("cannot make an event descriptor");
   delegates_ = start_delegates(pool.volume());
   backer_ = std::jthread([this](const std::stop_token& stop) { back_ahead(stop); });
@@ -95,6 +96,7 @@ void Housekeeper::back_ahead(const std::stop_token& stop) {
   fs::Session& session = session_of(pool_.volume());
   Clock::time_point last_use = Clock::now();
   while (!stop.stop_requested()) {
+    meter_.note_use(pool_.volume().used_bytes());
     // An error needs no report: the allocator meets it too, and gives ENOSPC.
     if (*pool_.back_more(kAheadBytes)) {
       last_use = Clock::now();

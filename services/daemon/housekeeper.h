@@ -9,12 +9,13 @@
 
 #include "fs/pool.h"
 #include "services/base/descriptor.h"
+#include "services/monitor/meter.h"
 
 namespace headpond::services {
 
 class Housekeeper {
  public:
-  explicit Housekeeper(fs::Pool& pool);
+  Housekeeper(fs::Pool& pool, const Meter& meter);
   ~Housekeeper();
 
   // Space is about to be used.
@@ -28,6 +29,7 @@ class Housekeeper {
   void back_ahead(const std::stop_token& stop);
 
   fs::Pool& pool_;
+  const Meter& meter_;
   Descriptor stop_;
   std::mutex mutex_;
   std::condition_variable_any woken_;

@@ -14,6 +14,8 @@
 #include "services/daemon/daemon.h"
 #include "services/daemon/log.h"
 #include "services/daemon/numa.h"
+#include "services/persistent/own_store.h"
+#include "services/persistent/serving.h"
 #include "services/replication/plan.h"
 
 namespace headpond::services {
@@ -59,12 +61,13 @@ sigset_t take_over_signals() {
 std::unique_ptr<fs::Pool> open_pool(const Home& home, bool resume) {
   const std::optional<Record> record = home.read_record();
   if (!record) throw Failure("there is no buffer in " + shell_quote(home.path()));
+  if (!resume) take_persistent(home, *record);
   std::string error;
   std::unique_ptr<fs::Pool> pool =
       resume ? fs::Pool::resume(home.state_path(), error)
              : fs::Pool::open({record->pool, home.state_path(), record->size_bytes, record->force_flush,
-                               mode_of(record->replication), record->replication.base, fs::Access::kPlain,
-                               find_topology()},
+                               mode_of(record->replication), record->replication.base,
+                               access_of(record->persistent), find_topology()},
                               error);
   if (!pool) throw Failure(error);
   return pool;
@@ -106,19 +109,24 @@ int run_keeper(const Home& home, bool resume) {
   Descriptor ready = detach_from_starter(home);
   // Outlasts the pool, so that whoever waits for this lock finds the pool free.
   Descriptor service;
+  std::optional<Record> record;
+  int status = 0;
   try {
     service = home.try_lock_service();
     if (!service) return 0;
     const Descriptor listener = home.listen();
+    record = home.read_record();
     const std::unique_ptr<fs::Pool> pool = open_pool(home, resume);
     keep(home, *pool, listener.get(), ready, !resume, awaited);
-    return 0;
   } catch (const std::exception& error) {
     write_log(error.what());
     if (ready && !resume) home.remove();
     send_message(ready.get(), encode(Reply{.exit_status = kExitFailure, .message = error.what()}));
-    return kExitFailure;
+    status = kExitFailure;
   }
+  Reply verdict;
+  if (record) conclude_persistent(home, *record, verdict);  // The command may have been killed.
+  return status;
 }
 
 }  // namespace headpond::services

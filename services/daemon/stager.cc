@@ -55,7 +55,7 @@ void wait_for_end(const Transfer& transfer, const Caller& caller = {}) {
 }  // namespace
 
 Stager::Stager(fs::Volume& volume, fs::Holder holder, Home home, const Record& record, bool is_first,
-               const MakeSpread& make_spread)
+               Meter& meter, const MakeSpread& make_spread)
     : home_(std::move(home)),
       host_(std::make_unique<HostStore>(record.mount)),
       volume_(make_volume_store(volume, holder, record.mount)),
@@ -71,6 +71,7 @@ Stager::Stager(fs::Volume& volume, fs::Holder holder, Home home, const Record& r
              *volume_,
              ledger_,
              throttle_,
+             meter,
              identity_of(volume, record),
              job_of(record).empty() ? nullptr : &job_} {
   const std::lock_guard lock(mutex_);

@@ -23,7 +23,7 @@ class Stager {
   using MakeSpread = std::function<std::unique_ptr<Spread>(Spread::Means)>;
 
   // `is_first` says that no daemon has served the buffer before.
-  Stager(fs::Volume& volume, fs::Holder holder, Home home, const Record& record, bool is_first,
+  Stager(fs::Volume& volume, fs::Holder holder, Home home, const Record& record, bool is_first, Meter& meter,
          const MakeSpread& make_spread = {});
 
   // Waits for the transfer, and cancels it if the caller goes. Adds its outcome to the reply, and returns the

@@ -54,6 +54,14 @@ bool Transfer::take_turn() {
 }
 
 void Transfer::run() {
+  std::optional<Meter::Attendance> attendance;
+  if (!order_.options.dry_run) {
+    attendance.emplace(means_.meter, [this] {
+      TransferStatus now = status();
+      if (order_.options.watch) now.seconds = 0;
+      return now;
+    });
+  }
   const bool has_turn = take_turn();
   {
     const std::lock_guard lock(mutex_);
@@ -77,6 +85,7 @@ void Transfer::run() {
     ended_ = Clock::now();
     changed_.notify_all();
   }
+  attendance.reset();
   if (manner_.on_end) manner_.on_end();
 }
 

@@ -5,6 +5,7 @@
 #include <semaphore>
 #include <thread>
 
+#include "services/monitor/meter.h"
 #include "services/spread/spread.h"
 
 namespace headpond::services {
@@ -20,6 +21,7 @@ class Transfer {
     Store& volume;
     Ledger& ledger;
     Throttle& throttle;
+    Meter& meter;
     std::string identity;
     const JobNode* job;
     Spread* spread = nullptr;   // Null for a buffer that is in no group.

@@ -10,21 +10,11 @@
 #include "services/base/descriptor.h"
 #include "services/base/system.h"
 #include "services/base/text.h"
+#include "services/net/modules.h"
 #include "services/net/transport.h"
 
 namespace headpond::services {
 namespace {
-
-// In an installation, or else in a build tree. Empty if there is none.
-std::string module_path(const std::string& back_end) {
-  const std::string directory = parent_path(canonical_path("/proc/self/exe"));
-  for (const char* library : {HEADPOND_LIBRARY_FROM_BIN, "../lib"}) {
-    std::string path = directory;
-    path.append("/").append(library).append("/headpond/").append(back_end).append(".so");
-    if (access(path.c_str(), R_OK) == 0) return canonical_path(path);
-  }
-  return "";
-}
 
 // Some of libfabric's providers take signals over as they are loaded, and exit on them.
 class KeptSignals {
@@ -56,6 +46,28 @@ void remove_traces_of_namesake() {
 
 }  // namespace
 
+std::string module_path(const std::string& name) {
+  const std::string directory = parent_path(canonical_path("/proc/self/exe"));
+  for (const char* library : {HEADPOND_LIBRARY_FROM_BIN, "../lib"}) {
+    std::string path = directory;
+    path.append("/").append(library).append("/headpond/").append(name).append(".so");
+    if (access(path.c_str(), R_OK) == 0) return canonical_path(path);
+  }
+  return "";
+}
+
+void* load_module(const std::string& path, const std::string& what, const char* entry) {
+  // Their libraries leave threads and handlers behind.
+  void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+  if (module == nullptr) throw Failure("cannot load " + what + ": " + dlerror());
+  const auto version = reinterpret_cast<const char* (*)()>(dlsym(module, "headpond_module_version"));
+  void* found = dlsym(module, entry);
+  if (version == nullptr || found == nullptr || std::string_view(version()) != HEADPOND_VERSION) {
+    throw Failure(shell_quote(path) + " is not of this release\nInstall Headpond again.");
+  }
+  return found;
+}
+
 void remove_traces_of(const std::string& address) {
   constexpr std::string_view kSharedMemory = "na+sm://";
   if (!address.starts_with(kSharedMemory)) return;
@@ -84,15 +96,8 @@ std::unique_ptr<Transport> open_transport(const TransportOptions& options) {
                   "\nInstall its library and build Headpond again. `headpond doctor` shows what there is.");
   }
   const KeptSignals signals;
-  // For good: both libraries leave threads and handlers behind.
-  void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
-  if (module == nullptr) throw Failure("cannot load the transport " + back_end + ": " + dlerror());
-  const auto version = reinterpret_cast<const char* (*)()>(dlsym(module, "headpond_module_version"));
-  const auto open =
-      reinterpret_cast<Transport* (*)(const TransportOptions&)>(dlsym(module, "headpond_open_transport"));
-  if (version == nullptr || open == nullptr || std::string_view(version()) != HEADPOND_VERSION) {
-    throw Failure(shell_quote(path) + " is not of this release\nInstall Headpond again.");
-  }
+  const auto open = reinterpret_cast<Transport* (*)(const TransportOptions&)>(
+      load_module(path, "the transport " + back_end, "headpond_open_transport"));
   return std::unique_ptr<Transport>(open(options));
 }
 
