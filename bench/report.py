@@ -14,6 +14,9 @@ import unifyfs
 from measure import Case, Samples, Settings
 from targets import TARGETS
 
+VERSION = 1  # Of the JSON.
+MACHINE = "{cpu}, {cores} cores, Linux {kernel}, {libc}."
+
 # A "ratio" or a "share" must reach its goal. The others must stay within theirs.
 Unit = Literal["ratio", "share", "growth", "ns", "bytes"]
 
@@ -133,7 +136,7 @@ def machine() -> dict[str, str]:
 
 
 def preamble(settings: Settings) -> str:
-    text = "{cpu}, {cores} cores, Linux {kernel}, {libc}.\n".format_map(machine())
+    text = MACHINE.format_map(machine()) + "\n"
     text += f"Median of {settings.repeats}, ± half the range; a figure with no ± was taken once.\n"
     text += "In brackets: times faster than tmpfs."
     if settings.shrink > 1:
@@ -141,19 +144,31 @@ def preamble(settings: Settings) -> str:
     return text
 
 
+def paragraphs_of(outcome: Outcome) -> list[str]:
+    return outcome.paragraphs + [unifyfs.NOTE] * any(case.target == "unifyfs" for case in outcome.samples)
+
+
 def as_markdown(title: str, outcome: Outcome) -> str:
-    parts = [f"### {title}", *outcome.paragraphs]
-    parts += [unifyfs.NOTE] * any(case.target == "unifyfs" for case in outcome.samples)
+    parts = [f"### {title}", *paragraphs_of(outcome)]
     parts += [goal_table(outcome.verdicts)] if outcome.verdicts else []
     parts += [f"Not run: {reason}." for reason in outcome.not_run]
     return "\n\n".join(parts)
 
 
-def as_json(settings: Settings, outcomes: Mapping[str, Outcome]) -> str:
+def as_json(settings: Settings, titles: Mapping[str, str], outcomes: Mapping[str, Outcome]) -> str:
     report = {
+        "version": VERSION,
         "machine": machine(),
         "settings": asdict(settings),
-        "suites": {name: {"seconds": o.seconds, "not_run": o.not_run} for name, o in outcomes.items()},
+        "suites": {
+            name: {
+                "title": titles[name],
+                "seconds": o.seconds,
+                "paragraphs": paragraphs_of(o),
+                "not_run": o.not_run,
+            }
+            for name, o in outcomes.items()
+        },
         "results": [
             {"suite": name} | case._asdict() | {"median_ns": median(values), "samples_ns": values}
             for name, outcome in outcomes.items()

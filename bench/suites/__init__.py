@@ -7,6 +7,7 @@ from measure import Settings
 from report import Outcome
 from suites import (
     calls,
+    counting,
     fio,
     fxmark,
     gate,
@@ -37,6 +38,7 @@ class Suite(NamedTuple):
 SUITES = {
     "calls": Suite("Single calls", calls.run),
     "gate": Suite("The gate", gate.run),
+    "counting": Suite("Counting and watching", counting.run),
     "large": Suite("Large reads and writes", large.run),
     "scale": Suite("Millions of files", scale.run),
     "recovery": Suite("Recovery", recovery.run),
