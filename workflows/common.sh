@@ -38,13 +38,19 @@ need() { command -v "$1" >/dev/null || die "cannot find $1: $2"; }
 # at_exit COMMAND...: the last that was added runs first.
 at_exit() {
   cleanups=("${*@Q}" "${cleanups[@]}")
-  trap 'for cleanup in "${cleanups[@]}"; do eval "$cleanup" || true; done' EXIT
+  trap clean_up EXIT
+}
+
+clean_up() {
+  local cleanup
+  for cleanup in "${cleanups[@]}"; do eval "$cleanup" || true; done
 }
 
 parse_options() {
   takes_ranks=${ranks:+yes} takes_nodes=${nodes:+yes} parent='' work=''
   while (($#)); do
     [[ $1 != --*=* ]] || set -- "${1%%=*}" "${1#*=}" "${@:2}"
+    # shellcheck disable=SC2034 # The workflows read `small`.
     case $1 in
       --slurm) slurm=yes && shift && continue ;;
       --small) small=yes && shift && continue ;;

@@ -29,7 +29,9 @@ def load_batch(root: str, names: list[str]) -> int:
 
 def main(root: str, epochs: int) -> None:
     node, nodes = int(os.environ.get("SLURM_NODEID") or os.environ["NODE"]), int(os.environ["NODES"])
-    samples = sorted(f"{label}/{name}" for label in os.listdir(root) for name in os.listdir(f"{root}/{label}"))
+    samples = sorted(
+        f"{label}/{name}" for label in os.listdir(root) for name in os.listdir(f"{root}/{label}")
+    )
     with multiprocessing.Pool(WORKERS) as workers:
         for epoch in range(epochs):
             random.Random(epoch).shuffle(samples)

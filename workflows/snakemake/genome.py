@@ -1,4 +1,4 @@
-"""A toy read aligner. It knows nothing of Headpond, except that its files are under $HEADPOND_DIR if that is set.
+"""A toy read aligner. Its files are under $HEADPOND_DIR, if that is set.
 
 genome.py simulate BASES READS SAMPLE...   makes inputs/, and expected.tsv with where each read is from
 genome.py index                            builds an SQLite index of the genome
@@ -27,7 +27,9 @@ def simulate(bases: int, reads: int, samples: list[str]) -> None:
     with open("expected.tsv", "w") as expected:
         for sample in samples:
             places = [generator.randrange(bases - READ_LENGTH) for _ in range(reads)]
-            Path(f"inputs/{sample}").write_text("".join(genome[at : at + READ_LENGTH] + "\n" for at in places))
+            Path(f"inputs/{sample}").write_text(
+                "".join(genome[at : at + READ_LENGTH] + "\n" for at in places)
+            )
             expected.writelines(f"{sample}\t{place}\n" for place in places)
 
 
