@@ -14,9 +14,6 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64" AND CMAKE_SIZEOF_VOID_P EQUAL 8 AND 
   target_link_options(headpond_preload PRIVATE -static-libgcc
     LINKER:--as-needed,-z,defs,-z,now,-z,initfirst,-z,nodelete,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 
-  # For containers. Unlike RUNPATH, RPATH also finds the libraries that libpmem needs.
-  set_target_properties(headpond_preload PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN/headpond/pmem")
-  target_link_options(headpond_preload PRIVATE LINKER:--disable-new-dtags)
   add_executable(loosen portable/loosen.cc)
   set_target_properties(loosen PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   add_custom_command(TARGET headpond_preload POST_BUILD COMMAND loosen $<TARGET_FILE:headpond_preload> VERBATIM)

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <sys/random.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cinttypes>
@@ -35,11 +36,11 @@ long without_cancellation(const Work& work) {
 
 long read_all(int file, std::span<char> buffer) {
   for (size_t done = 0;;) {
-    struct stat status {};
+    struct stat status {};  // Before 2.33 glibc exports no fstat, and a container may have such a one.
     if (done == buffer.size())
-      return fstat(file, &status) != 0 ? -errno
-             : S_ISDIR(status.st_mode) ? -EISDIR
-                                       : std::max<long>(status.st_size, static_cast<long>(done));
+      return syscall(SYS_fstat, file, &status) != 0 ? -errno
+             : S_ISDIR(status.st_mode)              ? -EISDIR
+                                                    : std::max<long>(status.st_size, static_cast<long>(done));
     const ssize_t count = read(file, buffer.data() + done, buffer.size() - done);
     if (count == 0) return static_cast<long>(done);
     if (count < 0 && errno != EINTR) return -errno;

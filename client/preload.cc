@@ -8,6 +8,7 @@
 #include "client/exec.h"
 #include "client/gate.h"
 #include "client/growth.h"
+#include "client/portable/libc_check.h"
 #include "client/rules.h"
 #include "client/settings.h"
 #include "client/signals.h"
@@ -47,6 +48,11 @@ long take_over(const Request& /*request*/) {
 }
 
 [[gnu::constructor]] void start(int count, char** arguments, char** environment) {
+  if (LibcFault fault; !can_serve_libc(fault)) {
+    if (environ != nullptr) environment = environ;  // musl gives a constructor no arguments.
+    if (read_settings(environment)) complain_of_no_hook(fault.data(), environment);
+    return;
+  }
   if (!read_settings(environment)) return;
   const int saved_errno = errno;
   const bool is_first = environ == nullptr;
@@ -63,9 +69,7 @@ long take_over(const Request& /*request*/) {
 
   const Text<fs::kMaxPathBytes> plan_cache(directory_part(settings.state_path));
   if (const char* failure = hook::install(dispatch, hooked_calls(), plan_cache.c_str())) {
-    complain({"cannot hook this program's system calls: ", failure, "\n          ",
-              settings.mounted ? "It reaches the buffer through FUSE, which is slower."
-                               : "It cannot reach the buffer. Start the buffer with FUSE."});
+    complain_of_no_hook(failure, environment);
     if (key.number != 0) raw_syscall(SYS_pkey_free, std::exchange(key, {}).number);
   } else {
     static constexpr Rule kTakeOver{take_over};

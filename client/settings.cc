@@ -86,6 +86,15 @@ void complain(std::initializer_list<std::string_view> parts) {
   });
 }
 
+void complain_of_no_hook(const char* reason, char** environment) {
+  const std::string_view quiet = find_variable(environment, "HEADPOND_QUIET_FALLBACK");
+  if (settings.mounted && is_true(quiet)) return;
+  if (quiet == "0") *const_cast<char*>(quiet.data()) = '1';  // For this program's children.
+  complain({"cannot hook this program's system calls: ", reason, "\n          ",
+            settings.mounted ? "It reaches the buffer through FUSE, which is slower."
+                             : "It cannot reach the buffer. Start the buffer with FUSE."});
+}
+
 void complain_of_no_fuse(std::string_view what) {
   static constinit std::atomic<bool> said{false};
   if (said.exchange(true, std::memory_order_relaxed)) return;

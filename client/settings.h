@@ -45,6 +45,9 @@ bool read_settings(char** environment);
 // Writes "headpond: ", the parts and a newline to standard error. Hold no lock, and use no descriptor.
 void complain(std::initializer_list<std::string_view> parts);
 
+// Says why the preload cannot serve this program, and what happens instead.
+void complain_of_no_hook(const char* reason, char** environment);
+
 // Says, once, that `what` takes the kernel's help, which a buffer without FUSE cannot get.
 void complain_of_no_fuse(std::string_view what);
 

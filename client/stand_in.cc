@@ -21,7 +21,7 @@ constexpr int kKernelFlags = O_ACCMODE | O_APPEND | O_NONBLOCK | O_PATH;
 // Names the buffer too, since a program may inherit labels from another.
 Text<64> label_prefix() {
   Text<64> prefix(".headpond-");
-  prefix.add(XXH32(settings.state_path, std::strlen(settings.state_path), 0), 16).add("-");
+  prefix.add(XXH32(settings.mount_path, settings.mount_bytes, 0), 16).add("-");
   return prefix;
 }
 

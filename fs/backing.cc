@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include "fs/container.h"
 #include "fs/os.h"
 
 namespace headpond::fs {
@@ -66,7 +67,8 @@ bool back_range(Volume& volume, Offset offset, uint64_t bytes) {
 
   // Before Linux 5.14.
   const bool pool = in_pool(volume, offset);
-  const os::File file(pool ? volume.pool_path() : volume.state_path(), O_RDWR);
+  const char* state_path = volume.state_path();
+  const os::File file(pool ? local_pool_path(volume.header(), state_path) : state_path, O_RDWR);
   const uint64_t position = pool ? start : start - volume.size_bytes();
   long allocated = -EINTR;
   while (allocated == -EINTR) allocated = os::call(SYS_fallocate, file.descriptor(), 0, position, length);

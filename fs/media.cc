@@ -32,6 +32,22 @@ bool find(void* library, const char* name, Function*& result) {
 }
 #endif
 
+// A container that has no libpmem is lent the host's, with all that it needs, as numbered files beside the
+// preload. Each loads once those that it needs have.
+void* open_libpmem() {
+  constexpr int kMaxLent = 32;
+  for (int loaded = 0, before = -1; loaded > before;) {
+    if (void* library = dlopen("libpmem.so.1", RTLD_NOW | RTLD_LOCAL)) return library;
+    before = std::exchange(loaded, 0);
+    for (int number = 0; number < kMaxLent; ++number) {
+      char path[48];
+      std::snprintf(path, sizeof path, "$ORIGIN/headpond/pmem/%d", number);
+      loaded += dlopen(path, RTLD_NOW | RTLD_LOCAL) != nullptr ? 1 : 0;
+    }
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 Status load_libpmem(Persistence& result) {
@@ -40,7 +56,7 @@ Status load_libpmem(Persistence& result) {
                 std::is_same_v<decltype(result.copy), decltype(&pmem_memcpy_nodrain)> &&
                 std::is_same_v<decltype(result.fill), decltype(&pmem_memset_nodrain)>);
   const int saved = errno;
-  void* library = dlopen("libpmem.so.1", RTLD_NOW | RTLD_LOCAL);
+  void* library = open_libpmem();
   const bool found = library != nullptr && find(library, "pmem_flush", result.flush) &&
                      find(library, "pmem_drain", result.fence) &&
                      find(library, "pmem_memcpy_nodrain", result.copy) &&

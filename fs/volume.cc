@@ -7,6 +7,7 @@
 
 #include "fs/backing.h"
 #include "fs/bridge.h"
+#include "fs/container.h"
 #include "fs/journal.h"
 #include "fs/os.h"
 
@@ -74,7 +75,7 @@ Status Volume::attach(const char* state_path, int key) {
 
 Status Volume::map(int state, const StateHeader& header, int key) {
   const bool writable = header.access != Access::kReadOnly;
-  const os::File pool(header.pool_path, writable ? O_RDWR : O_RDONLY);
+  const os::File pool(local_pool_path(header, state_path_), writable ? O_RDWR : O_RDONLY);
   if (pool.error() != 0) return pool.error();
   struct stat identity;
   if (os::call(SYS_fstat, pool.descriptor(), &identity) != 0 || identity.st_dev != header.pool_device ||

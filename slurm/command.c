@@ -94,7 +94,11 @@ char** slurm_variables(char** all) {
   char** chosen = calloc(count + 1, sizeof *chosen);
   if (chosen == NULL) _exit(EXIT_FAILURE);
   for (char** end = chosen; *all != NULL; ++all) {
-    if (strncmp(*all, "SLURM_", 6) == 0) *end++ = *all;
+    // The command adds to what the job has set for Apptainer.
+    if (strncmp(*all, "SLURM_", 6) == 0 || strncmp(*all, "APPTAINER", 9) == 0 ||
+        strncmp(*all, "SINGULARITY", 11) == 0) {
+      *end++ = *all;
+    }
   }
   return chosen;
 }

@@ -23,8 +23,8 @@ int run_command(const char* const* words, char* const* environment, Errors error
 // Steps through the entries. Returns the next name and sets `value`, or returns null. `at` starts as 0.
 const char* next_variable(Output* output, size_t* at, const char** value);
 
-// Those of `all` that are Slurm's, in a list for the caller to free. The user's preloads and settings have no
-// business in our command.
+// Those of `all` that are Slurm's or Apptainer's, in a list for the caller to free. The user's preloads and
+// settings have no business in our command.
 char** slurm_variables(char** all);
 
 // In submit.c: inside sbatch, salloc and srun.

@@ -27,6 +27,9 @@ static struct spank_option options[] = {
     {"bb-group", NULL, "Connect the nodes' buffers, for staging between them", 0, 7, take_option},
     {"bb-persistent", "NAME[:ro]", "Use this persistent buffer, with :ro only to read; repeatable", 1, 8,
      take_option},
+    {"bb-darshan", NULL, "Log the job's I/O with Darshan, for `headpond advise`", 0, 9, take_option},
+    {"bb-summary", NULL, "End the output with the bytes, operations, peak use and staging time", 0, 10,
+     take_option},
 };
 enum { kOptionCount = sizeof options / sizeof *options };
 
@@ -68,18 +71,25 @@ static void withhold_options(spank_t spank) {
   }
 }
 
-static void remove_preload(void) {
-  const char* inherited = getenv("LD_PRELOAD");
+static bool is_our_preload(const char* library) { return strcmp(basename(library), "libheadpond.so") == 0; }
+
+// The command marks the sources of its own mounts.
+static bool is_our_mount(const char* mount) {
+  return strncmp(mount, "/./", 3) == 0 || strstr(mount, "src=/./") != NULL;
+}
+
+static void remove_from_list(const char* name, const char* separators, bool (*is_ours)(const char*)) {
+  const char* inherited = getenv(name);
   char* list = strdup(inherited != NULL ? inherited : "");
   char* kept = list != NULL ? calloc(strlen(list) + 1, 1) : NULL;
   if (kept != NULL) {
     char* end = kept;
-    for (char *rest = list, *library = NULL; (library = strtok_r(rest, ": ", &rest)) != NULL;) {
-      if (strcmp(basename(library), "libheadpond.so") == 0) continue;
-      if (end != kept) *end++ = ':';
-      end = stpcpy(end, library);
+    for (char *rest = list, *entry = NULL; (entry = strtok_r(rest, separators, &rest)) != NULL;) {
+      if (is_ours(entry)) continue;
+      if (end != kept) *end++ = separators[0];
+      end = stpcpy(end, entry);
     }
-    end != kept ? setenv("LD_PRELOAD", kept, 1) : unsetenv("LD_PRELOAD");
+    end != kept ? setenv(name, kept, 1) : unsetenv(name);
   }
   free(kept);
   free(list);
@@ -112,7 +122,12 @@ static void leave_enclosing_job(spank_t spank) {
   unset_starting_with("DW_PERSISTENT_STRIPED_");
   const char* resources = getenv("SLURM_GRES");
   if (resources != NULL && strcmp(resources, "none") == 0) unsetenv("SLURM_GRES");
-  remove_preload();
+  remove_from_list("LD_PRELOAD", ": ", is_our_preload);
+  unset_starting_with("APPTAINERENV_HEADPOND_");
+  unset_starting_with("APPTAINERENV_DW_");
+  remove_from_list("APPTAINERENV_LD_PRELOAD", ": ", is_our_preload);
+  remove_from_list("APPTAINER_BIND", ",", is_our_mount);
+  remove_from_list("APPTAINER_MOUNT", "\n", is_our_mount);
 }
 
 static bool has_directives(const char* path) {
@@ -146,6 +161,14 @@ static int add_script(void) {
   return result;
 }
 
+// The command then needs the user's variables, which say where Darshan is and where its logs go.
+static bool wants_darshan(void) {
+  for (int index = 1; index < word_count; ++index) {
+    if (strcmp(words[index], "bb-darshan=") == 0) return true;
+  }
+  return false;
+}
+
 int submit_request(spank_t spank) {
   static int components = 0;  // Of a heterogeneous job, each of which comes here.
   const bool is_step = spank_context() == S_CTX_LOCAL && getenv("SLURM_JOB_ID") != NULL;
@@ -168,7 +191,7 @@ int submit_request(spank_t spank) {
 
   char** environment = slurm_variables(environ);
   Output output;
-  int status = run_command(words, environment, kErrorsToUser, &output);
+  int status = run_command(words, wants_darshan() ? environ : environment, kErrorsToUser, &output);
   free(environment);
   const char* name = NULL;
   const char* value = NULL;

@@ -8,8 +8,9 @@ import pytest
 import support
 from test_client_scenarios import SCENARIOS, expect_pass
 
-# Where scripts/install-glibc puts them.
+# Where scripts/install-glibc puts them. Those before 2.34 cannot run the programs that are built here.
 LOADERS = sorted(support.BUILD.glob("glibc/*/*/sysroot/lib64/ld-linux-x86-64.so.2"))
+LOADERS = [loader for loader in LOADERS if loader.parents[3].name >= "2.34"]
 
 DEBUGGED = r"""
 #include <fcntl.h>

@@ -25,6 +25,8 @@ namespace {
 // Shared with the two children, which run in our memory while we wait.
 struct Launch {
   char planner[PATH_MAX + 128];
+  char runtime[PATH_MAX + 144];
+  char loader[PATH_MAX + 160];
   const char* library;
   int output;
   long error = 0;
@@ -42,6 +44,9 @@ bool find_planner(Launch& launch) {
     std::snprintf(launch.planner, sizeof launch.planner, "%s/%s", directory, relative);
     if (raw_syscall(SYS_access, launch.planner, F_OK) == 0) break;
   }
+  const int length = static_cast<int>(std::strrchr(launch.planner, '/') - launch.planner);
+  std::snprintf(launch.runtime, sizeof launch.runtime, "%.*s/runtime", length, launch.planner);
+  std::snprintf(launch.loader, sizeof launch.loader, "%s/ld.so", launch.runtime);
   return true;
 }
 
@@ -64,6 +69,10 @@ int become_planner(void* argument) {
   }
   const char* const arguments[] = {launch.planner, launch.library, nullptr};
   const char* const no_environment[] = {nullptr};  // And so no preload.
+  // In a container the planner has the host's loader and libraries beside it.
+  const char* const loaded[] = {launch.loader,  "--library-path", launch.runtime,
+                                launch.planner, launch.library,   nullptr};
+  raw_syscall(SYS_execve, launch.loader, loaded, no_environment);
   launch.error = raw_syscall(SYS_execve, launch.planner, arguments, no_environment);
   return 1;
 }

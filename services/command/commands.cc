@@ -99,7 +99,8 @@ int stop_buffer(const std::string& name, bool discard, Format format) {
 
 int exec_in_buffer(const std::string& name, const std::vector<std::string>& command) {
   Control control(find_buffer(name));
-  become(command, environment_with(with_apptainer(variables_for(control.home(), record_of_running(control)))));
+  become(command,
+         environment_with(with_apptainer(variables_for(control.home(), record_of_running(control)))));
 }
 
 int exec_and_stop(const std::string& name, const std::vector<std::string>& command) {

@@ -10,6 +10,7 @@
 #include "services/base/text.h"
 #include "services/command/environment.h"
 #include "services/command/manifest.h"
+#include "services/container/runtimes.h"
 #include "services/site/loans.h"
 #include "services/site/losses.h"
 #include "services/site/process.h"
@@ -132,8 +133,9 @@ int enter(const Slot& slot, bool is_script, const std::string& preloads) {
   if (request.datawarp && !variables.empty()) variables["DW_JOB_PRIVATE"] = variables[fs::kDirectoryVariable];
   add_loan_variables(slot, request, variables);
   if (!request.preload) variables.erase("LD_PRELOAD");
+  add_profiling(request.profiling, variables);
   variables.erase(kSanitizerVariable);  // The task's own options are not known here, and would be lost.
-  for (const auto& [name, value] : variables) print_variable(name, value);
+  for (const auto& [name, value] : with_apptainer(variables)) print_variable(name, value);
   return 0;
 }
 
