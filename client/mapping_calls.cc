@@ -145,7 +145,8 @@ long move_piece(Piece piece, uintptr_t to) {
     return failed(result) ? static_cast<fs::Status>(-result) : 0;
   };
   const fs::Status status =
-      fs::map_range(self.session, piece.description, piece.offset, piece.length(), move_run);
+      piece.copied ? move_run({piece.offset, 0, piece.length()})
+                   : fs::map_range(self.session, piece.description, piece.offset, piece.length(), move_run);
   return as_result(status != 0 ? status : mappings.add(piece));
 }
 
@@ -261,6 +262,11 @@ long protect(const Request& request) {
   const Range range = Range::of(request);
   const Locked locked(mappings.mutex());
   if (!range.is_ours() || connect() != 0) return kPassOn;
+  // The kernel would allow it in the copies and zeros that stand in for a read-only volume's blocks.
+  for (const Piece& piece : mappings.overlapping(range.start, range.end)) {
+    if ((request.argument<int>(2) & PROT_WRITE) != 0 && piece.shared && !is_writable(piece.description))
+      return -EACCES;
+  }
   if (mappings.cut(range.start, range.end) != 0 ||
       copy_before_protecting(range.start, range.end, request.argument<int>(2)) != 0) {
     return -ENOMEM;

@@ -7,6 +7,7 @@
 #include "client/gate.h"
 #include "client/open_file.h"
 #include "fs/attributes.h"
+#include "fs/container.h"
 #include "fs/description.h"
 #include "fs/file.h"
 #include "fs/mapping.h"
@@ -20,7 +21,9 @@ constexpr uint64_t kPastEveryPool = uint64_t{1} << 44;
 constexpr uint64_t kWindowBytes = 2 << 20;
 
 // With the access that the description has, so that the kernel refuses mprotect where it should.
-KernelFile open_pool(const Piece& piece, const char* path = process.volume.pool_path()) {
+const char* pool_path() { return fs::local_pool_path(process.volume.header(), process.volume.state_path()); }
+
+KernelFile open_pool(const Piece& piece, const char* path = pool_path()) {
   return {path, piece.shared && is_writable(piece.description) ? O_RDWR : O_RDONLY};
 }
 
@@ -31,20 +34,31 @@ bool needs_copy(const Piece& piece, int protection) {
   return on_device() && !piece.shared && !piece.copied && (protection & (PROT_WRITE | PROT_EXEC)) != 0;
 }
 
+Piece part_of(Piece piece, const fs::MappedRun& run) {
+  piece.start += run.file_offset - piece.offset;
+  piece.end = piece.start + run.length;
+  piece.offset = run.file_offset;
+  return piece;
+}
+
+fs::Status read_into(long address, const Piece& piece) {
+  for (uint64_t done = 0; done < piece.length();) {
+    const iovec rest{reinterpret_cast<void*>(address + done), piece.length() - done};
+    const auto read =
+        fs::read(self.session, piece.description, {&rest, 1}, static_cast<int64_t>(piece.offset + done));
+    if (!read || *read == 0) return read.error();
+    done += *read;
+  }
+  return 0;
+}
+
 // The copy is made aside, so that no other thread sees half of it.
 fs::Status copy_blocks(Piece& piece) {
   const uint64_t length = piece.length();
   const long copy = raw_syscall(SYS_mmap, 0, length, PROT_READ | PROT_WRITE,
                                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (failed(copy)) return static_cast<fs::Status>(-copy);
-  fs::Status status = 0;
-  for (uint64_t done = 0, count = 1; status == 0 && count != 0 && done < length; done += count) {
-    const iovec rest{reinterpret_cast<void*>(copy + done), length - done};
-    const auto read =
-        fs::read(self.session, piece.description, {&rest, 1}, static_cast<int64_t>(piece.offset + done));
-    status = read.error();
-    count = status == 0 ? *read : 0;
-  }
+  fs::Status status = read_into(copy, piece);
   if (status == 0 &&
       (failed(raw_syscall(SYS_mprotect, copy, length, piece.protection)) ||
        failed(raw_syscall(SYS_mremap, copy, length, length, MREMAP_MAYMOVE | MREMAP_FIXED, piece.start)))) {
@@ -55,30 +69,67 @@ fs::Status copy_blocks(Piece& piece) {
   return status;
 }
 
-// Nothing can change a read-only volume, so memory of our own serves as well as a block that it lacks.
-fs::Status map_stand_in(const Piece& piece, const fs::MappedRun& run) {
-  const uintptr_t address = piece.start + (run.file_offset - piece.offset);
-  const bool copies = run.pool_offset == fs::MappedRun::kNeedsCopy;
-  long result = raw_syscall(SYS_mmap, address, run.length, copies ? PROT_READ | PROT_WRITE : piece.protection,
-                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
-  if (!failed(result) && copies) {
-    const iovec whole{reinterpret_cast<void*>(address), run.length};
-    const auto offset = static_cast<int64_t>(run.file_offset);
-    if (const fs::Status status = fs::read(self.session, piece.description, {&whole, 1}, offset).error())
-      return status;
-    result = raw_syscall(SYS_mprotect, address, run.length, piece.protection);
-  }
+fs::Status map_through(long file, const Piece& piece) {
+  const uint64_t length = piece.length();
+  if (failed(raw_syscall(SYS_ftruncate, file, length))) return ENOMEM;
+  const long aside = raw_syscall(SYS_mmap, 0, length, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  if (failed(aside)) return ENOMEM;
+  const auto copy_run = [&](const fs::MappedRun& run) {
+    if (run.pool_offset == fs::MappedRun::kZeros) return 0;
+    return read_into(aside + static_cast<long>(run.file_offset - piece.offset), part_of(piece, run));
+  };
+  const fs::Status status = fs::map_range(self.session, piece.description, piece.offset, length, copy_run);
+  raw_syscall(SYS_munmap, aside, length);
+  if (status != 0) return status;
+  const long result = raw_syscall(SYS_mmap, piece.start, length, piece.protection,
+                                  MAP_PRIVATE | MAP_NORESERVE | MAP_FIXED, file, 0);
   return failed(result) ? static_cast<fs::Status>(-result) : 0;
+}
+
+// Nothing can change a read-only volume, so a copy serves as well as its blocks. The copy lies in a file if
+// the process may make one, because MADV_DONTNEED turns anonymous memory into zeros.
+fs::Status map_copy(Piece& piece) {
+  rlimit limit{};
+  raw_syscall(SYS_getrlimit, RLIMIT_FSIZE, &limit);
+  if (limit.rlim_cur < piece.length()) return copy_blocks(piece);
+  const long file = raw_syscall(SYS_memfd_create, "headpond", MFD_CLOEXEC);
+  if (failed(file)) return copy_blocks(piece);
+  const fs::Status status = map_through(file, piece);
+  raw_syscall(SYS_close, file);
+  piece.copied = status == 0;
+  return status;
+}
+
+fs::Status map_stand_in(Piece part, bool is_zeros) {
+  if (!is_zeros) return map_copy(part);
+  const long result = raw_syscall(SYS_mmap, part.start, part.length(), part.protection,
+                                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
+  return failed(result) ? static_cast<fs::Status>(-result) : 0;
+}
+
+// Each run takes one of the process's 65,530 mappings, and a reader cannot bring a file's blocks together.
+bool is_too_scattered(const Piece& piece) {
+  constexpr uint64_t kMaxRuns = 8192, kSmallRunBytes = 256 << 10;
+  if (!process.volume.read_only() || piece.length() <= kMaxRuns * kPageBytes) return false;
+  uint64_t runs = 0, stored_bytes = 0;
+  fs::map_range(self.session, piece.description, piece.offset, piece.length(), [&](const fs::MappedRun& run) {
+    ++runs;
+    if (run.pool_offset != fs::MappedRun::kZeros) stored_bytes += run.length;
+    return 0;
+  });
+  return runs > kMaxRuns && stored_bytes < runs * kSmallRunBytes;
 }
 
 fs::Status map_blocks(Piece& piece) {
   if (needs_copy(piece, piece.protection)) return copy_blocks(piece);
+  if (is_too_scattered(piece)) return map_copy(piece);
   const KernelFile pool = open_pool(piece);
   if (!pool) return -pool.number();
   int flags = piece.shared || on_device() ? MAP_SHARED : MAP_PRIVATE | MAP_NORESERVE;
   if (piece.shared && process.volume.medium() == fs::Medium::kFsDax) flags = MAP_SHARED_VALIDATE | MAP_SYNC;
   const auto map_run = [&](const fs::MappedRun& run) {
-    if (run.pool_offset <= fs::MappedRun::kNeedsCopy) return map_stand_in(piece, run);
+    if (run.pool_offset <= fs::MappedRun::kNeedsCopy)
+      return map_stand_in(part_of(piece, run), run.pool_offset == fs::MappedRun::kZeros);
     const long result = raw_syscall(SYS_mmap, piece.start + (run.file_offset - piece.offset), run.length,
                                     piece.protection, flags | MAP_FIXED, pool.number(), run.pool_offset);
     return failed(result) ? static_cast<fs::Status>(-result) : 0;
@@ -101,7 +152,7 @@ Extent measure(const Piece& piece) {
 uint64_t bytes_worth_filling(const Piece& piece) {
   const Extent extent = measure(piece);
   const uint64_t free_bytes = process.volume.size_bytes() - process.volume.used_bytes();
-  if (std::min(extent.hole_bytes, piece.length()) > free_bytes / 2) return 0;
+  if (!process.volume.read_only() && std::min(extent.hole_bytes, piece.length()) > free_bytes / 2) return 0;
   return piece.length() <= extent.bytes_in_file + kWindowBytes ? piece.length() : extent.bytes_in_file;
 }
 
