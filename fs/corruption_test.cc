@@ -73,6 +73,11 @@ constexpr Attack kAttacks[] = {
        t.entry("disk").type = DT_BLK;
        t.inode("disk").mode.set(S_IFBLK | 0666);
      }},
+    {"RootMadeAnew", "has been given",
+     [](Tenancy& t) {
+       t.inode("").generation.set(t.inode("new").generation.get());
+       t.inode("").gid.set(kOtherTeam);
+     }},
     {"FutureGeneration", "epoch", [](Tenancy& t) { t.inode("new").generation.set(UINT64_MAX); }},
     {"NewerFormat", "superblock", [](Tenancy& t) { t.volume().superblock().added_features.set(1); }},
     {"PendingIntent", "changed its owner",

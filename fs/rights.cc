@@ -49,8 +49,10 @@ const char* Rights::fault_of_change(const Inode& before, const Inode& now) const
 const char* Rights::fault_of(InodeId id, const Inode& now) const {
   if (writer_.uid == 0) return nullptr;
   const Inode* before = before_.find(id);
-  return before != nullptr && before->generation.get() == now.generation.get() ? fault_of_change(*before, now)
-                                                                               : fault_of_new(now);
+  // Nobody can replace the root, so a new generation must not make it the writer's.
+  const bool is_same = before != nullptr &&
+                       (before->generation.get() == now.generation.get() || id == before_.superblock().root);
+  return is_same ? fault_of_change(*before, now) : fault_of_new(now);
 }
 
 }  // namespace headpond::fs
