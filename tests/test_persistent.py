@@ -174,6 +174,38 @@ def test_an_ordinary_user_keeps_one_in_the_state_directory(unprivileged, monkeyp
     assert unprivileged(*run, "mine:ro", "--", "sh", "-c", 'cat "$HEADPOND_DIR/f"').stdout == "kept\n"
 
 
+@pytest.fixture
+def run_with_anothers_directory(unprivileged, monkeypatch):
+    """Runs a job in an ordinary user's buffer, in which root in a user namespace has made `theirs`."""
+    monkeypatch.delenv("XDG_STATE_HOME", raising=False)
+    unprivileged("bin/headpond", "buffer", "create", "mine", "--size", "16M")
+
+    def run(script, *options, **keywords):
+        command = ["sh", "-c", f'cd "$HEADPOND_DIR" && {script}']
+        words = ["run", "--no-fuse", "--persistent", "mine", *options, "--", *command]
+        return unprivileged("bin/headpond", *words, **keywords)
+
+    if run("unshare -r true", status=None).returncode != 0:
+        pytest.skip("ordinary users have no user namespaces")
+    run("unshare -r mkdir -m 777 theirs")
+    return run
+
+
+def test_what_root_in_a_user_namespace_wrote_is_kept(run_with_anothers_directory):
+    assert run_with_anothers_directory("ls").stdout == "theirs\n"
+
+
+def test_staging_in_leaves_the_modes_of_the_root_and_of_anothers_directory(
+    run_with_anothers_directory, unprivileged
+):
+    source = unprivileged.copy("bin/headpond").parent.parent / "source"
+    for directory in (source, source / "theirs", source / "new"):
+        directory.mkdir(mode=0o700)
+        unprivileged.own(directory)
+    shown = run_with_anothers_directory("stat -c %a . theirs new", "--stage-in", f"{source}:.")
+    assert shown.stdout.split() == ["2775", "2777", "700"]
+
+
 def test_staging_works_on_one_that_is_used_alone(store, tmp_path):
     (tmp_path / "input").write_text("staged\n")
     store.job("data", "true", "--stage-in", tmp_path / "input")

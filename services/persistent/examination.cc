@@ -61,7 +61,9 @@ bool wait_while(const std::function<bool()>& is_busy) {
 
 std::optional<std::string> Examination::run(const char* step, const std::vector<std::string>& more,
                                             const std::optional<Tenant>& writer) {
-  std::vector<std::string> arguments = verifier_arguments(folder_.path(), step, writer);
+  const bool counts_as_root = writer && !custodian_.guards_owners();
+  std::vector<std::string> arguments =
+      verifier_arguments(folder_.path(), step, counts_as_root ? Tenant{.uid = 0} : writer);
   arguments.insert(arguments.end(), more.begin(), more.end());
   const VerifierOutcome outcome = custodian_.run_verifier(arguments);
   if (outcome.status == 0) return std::nullopt;

@@ -44,6 +44,9 @@ class OwnCustodian : public Custodian {
            (has_keeper(service) || has_state(home));
   }
 
+  // There is nobody to protect, and as root in a user namespace the user makes files under other ids.
+  bool guards_owners() const override { return false; }
+
   // It is all the user's, so this guards only against mistakes.
   void give(const std::string& path, Party party, const Entry& /*entry*/) override {
     struct stat found {};

@@ -34,6 +34,9 @@ class Custodian {
   // Takes `path` from whoever had it. The store made it, in a directory that only the store can write.
   virtual void give(const std::string& path, Party party, const Entry& entry) = 0;
 
+  // Whether a writer fails by leaving owners and modes that its account could not have set.
+  virtual bool guards_owners() const { return true; }
+
   // For pools that are not plain files. By default an empty file is made, and goes with the directory.
   virtual void make_pool(const std::string& path, const Entry& entry);
   virtual void remove_pool(const std::string& /*path*/) {}  // It may be missing.

@@ -96,11 +96,17 @@ class VolumeStore final : public Store {
   }
   Status set_owner(Handle handle, const std::string& name, uid_t uid, gid_t gid) override {
     const Result<fs::Node> found = find(handle, name);
+    if (found && is_persistent() && *found == volume_.root()) return 0;
     return found ? fs::set_owner(session(), own_credentials(), *found, uid, gid) : found.error();
   }
   Status set_mode(Handle handle, const std::string& name, mode_t mode) override {
     const Result<fs::Node> found = find(handle, name);
-    return found ? fs::set_mode(session(), who_, *found, mode) : found.error();
+    if (!found || !is_persistent())
+      return found ? fs::set_mode(session(), who_, *found, mode) : found.error();
+    // A colleague's directory that we copy into keeps its mode.
+    const Status status =
+        *found == volume_.root() ? 0 : fs::set_mode(session(), own_credentials(), *found, mode);
+    return status == EPERM ? 0 : status;
   }
   Status set_times(Handle handle, const std::string& name, timespec accessed, timespec modified) override {
     const Result<fs::Node> found = find(handle, name);
@@ -153,6 +159,7 @@ class VolumeStore final : public Store {
   }
   Status make_node(Handle directory, const std::string& name, mode_t mode, dev_t device) override {
     fs::Path path(node(directory), name);
+    if (is_persistent() && (S_ISCHR(mode) || S_ISBLK(mode)) && !own_credentials().privileged) return EPERM;
     return fs::make_node(session(), who_, path, mode, device).error();
   }
   Status make_symlink(Handle directory, const std::string& name, const std::string& target) override {
@@ -222,6 +229,9 @@ class VolumeStore final : public Store {
 
  private:
   fs::Session& session() { return session_of(volume_); }
+  // Then the verifier refuses what our user could not have done, and the root's group and mode share the
+  // buffer.
+  bool is_persistent() const { return volume_.access() == fs::Access::kCheckpointed; }
   fs::Node node(Handle handle) { return fs::node_of(session(), description(handle)); }
 
   Result<fs::Node> find(Handle handle, const std::string& name) {
