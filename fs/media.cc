@@ -3,6 +3,9 @@
 #include <dlfcn.h>
 #include <libpmem.h>
 
+#include <cstdio>
+#include <utility>
+
 #include "fs/journal.h"
 
 #ifdef __x86_64__
