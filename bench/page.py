@@ -36,8 +36,6 @@ HEADLINE = {
         ("mixes", "file-server", "file server, per round"),
     ],
 }
-CALLS_TITLES = {name: row.title for name, row in SPEED_ROWS.items()}
-CALLS_TITLES |= {name: row.title.removeprefix("added to ") for name, row in OVERHEAD_ROWS.items()}
 STYLE = """
 :root{color-scheme:light dark;--paper:#fff;--ink:#1f2328;--grid:#dde2e7;--link:#0b6fc2;--bad:#c5221f}
 @media(prefers-color-scheme:dark){:root{--paper:#0d1117;--ink:#e6edf3;--grid:#30363d;--link:#58a6ff;--bad:#ff7b72}}
@@ -108,7 +106,9 @@ def suite_plots(suite: str, samples: Samples) -> list[str]:
     ratios: dict[str, dict[str, Figure]] = defaultdict(dict)
     times: dict[str, dict[str, Figure]] = defaultdict(dict)
     for case, values in samples.items():
-        title = CALLS_TITLES.get(case.row, case.row) if suite == "calls" else case.row
+        if case.row in OVERHEAD_ROWS:  # These are differences, which have no ratio.
+            continue
+        title = SPEED_ROWS[case.row].title if suite == "calls" and case.row in SPEED_ROWS else case.row
         title += f", {case.processes} processes, {case.layout}" * (case.processes > 1)
         title += f", {case.pool_mib} MiB" * (case.pool_mib is not None)
         series = TARGETS.get(case.target, case.target)

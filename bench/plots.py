@@ -46,7 +46,10 @@ def style() -> str:
     def theme(side: int, paper: str, ink: str, faint: str, grid: str) -> str:
         rules = f".paper{{fill:{paper};stroke:{grid}}}.plot text{{fill:{ink}}}.plot .faint{{fill:{faint}}}"
         rules += f".grid{{stroke:{grid}}}.rule{{stroke:{ink}}}"
-        return rules + "".join(f".s{n}{{fill:{c[side]};stroke:{c[side]}}}" for n, c in enumerate(COLOURS))
+        for series, colours in enumerate(COLOURS):
+            rules += f".s{series}{{fill:{colours[side]};stroke:{colours[side]}}}"
+            rules += f".plot .t{series}{{fill:{colours[side]}}}"
+        return rules
 
     return (
         ".plot text{font:13px Helvetica,Arial,sans-serif}.plot .strong{font-weight:bold}"
@@ -151,7 +154,7 @@ def dots(title: str, rows: Mapping[str, Mapping[str, Figure]], order: Sequence[s
         if at + LETTER * len(name) > WIDTH - 2 * MARGIN:
             at, y = MARGIN, y + 20
         parts += [mark(at + 6, y, order.index(name), name), text(at + 17, y, name)]
-        at += 36 + LETTER * len(name)
+        at += 44 + LETTER * len(name)
     top = y + 38
     bottom = top + 22 * len(rows)
     for tick in ticks:
@@ -166,6 +169,6 @@ def dots(title: str, rows: Mapping[str, Mapping[str, Figure]], order: Sequence[s
             (value, low, high), look = row[series], order.index(series)
             parts.append(line(x(low), y, x(high), y, f"s{look % len(COLOURS)}", 'stroke-width="2"'))
             parts.append(mark(x(value), y, look, f"{series}: {label(value)}"))
-        parts.append(mark(right + 18, y, order.index(present[0]), present[0]))
-        parts.append(text(WIDTH - 14, y, label(row[present[0]].value), anchor="end"))
+        colour = f"strong t{order.index(present[0]) % len(COLOURS)}"
+        parts.append(text(WIDTH - MARGIN, y, label(row[present[0]].value), colour, "end"))
     return picture(title, bottom + 14, parts)

@@ -16,6 +16,7 @@ from rows import SPEED_ROWS
 from targets import BUFFER_NAME, Place, buffer, buffer_report
 
 GOAL = 1.02
+NOISE_GOAL = 1.01
 ROWS = ["create", "stat", "open", "rename", "unlink", "append-128", "read-4k"]
 FILES = 20_000
 DATA_MIB = 16
@@ -117,4 +118,8 @@ def run(settings: Settings) -> Outcome:
     if not has_uncounted:
         about += "\nFor the cost of the counters themselves, first build the target `headpond_uncounted`."
     verdicts = [goal(samples, "counted", base)] if has_uncounted else []
-    return Outcome(samples, [about, table(lines)], [*verdicts, goal(samples, "watched", "counted")])
+    verdicts.append(goal(samples, "watched", "counted"))
+    noise = growth(samples, ROWS, "again", "counted")
+    title = "noise: if this is not met, the others say nothing"
+    verdicts.append(Verdict("noise", title, max(noise, 1 / noise), NOISE_GOAL, "growth"))
+    return Outcome(samples, [about, table(lines)], verdicts)

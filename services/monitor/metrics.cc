@@ -164,11 +164,12 @@ MetricsServer::MetricsServer(const MonitorPlan& plan, const Source& source) {
     address_ = address_of(host, exposer_->port());
     return;
   }
+  std::string cause = error != 0 ? error_text(error) : "the server did not start";
+  if (error == 0 && host.find(':') != std::string::npos) cause += "; its library, CivetWeb, may lack IPv6";
   throw Failure(fmt::format(
       "cannot serve metrics at {}{}: {}\nGive --metrics another place: a range of ports, or 0 for any.",
       address_of(host, place->low_port),
-      place->high_port > place->low_port ? fmt::format("-{}", place->high_port) : "",
-      error != 0 ? error_text(error) : "the server did not start"));
+      place->high_port > place->low_port ? fmt::format("-{}", place->high_port) : "", cause));
 }
 
 }  // namespace headpond::services

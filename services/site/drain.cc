@@ -15,6 +15,7 @@
 #include "services/base/volume_access.h"
 #include "services/buffer/mount_point.h"
 #include "services/command/manifest.h"
+#include "services/monitor/display.h"
 #include "services/site/evidence.h"
 #include "services/site/kept.h"
 #include "services/site/loans.h"
@@ -35,6 +36,7 @@ struct Drained {
   bool untouched = false;
   bool keeps_stand_ins = false;
   int64_t started_ns = 0;
+  BufferStatus last;  // For the summary.
 };
 
 void add_line(std::string& text, const std::string& line) { text += (text.empty() ? "" : "\n") + line; }
@@ -86,6 +88,7 @@ Drained drain(const Slot& slot, Control& control, const Routes& routes, bool ski
   // This also waits for the transfers that the job started itself.
   const bool has_replicas = !status.failover.detection.empty();
   const Reply stopped = has_replicas ? stop_in_group(slot, control, routes, drained) : control.stop(false);
+  drained.last = stopped.status;
   if (stopped.stopped) return drained;
   const Routes unfinished = control.home().read_record().value_or(Record{}).failed_stage_out;
   if (unfinished.empty()) throw Failure(stopped.message, kExitStaging);  // So what is owed is not known.
@@ -154,10 +157,12 @@ bool has_another_node_delivered(const Slot& slot, const Notes& notes, int64_t st
   return slot.node_count > 1 && has_job_delivered(paths, job_id_of(slot), started_ns, patience);
 }
 
-void drain_scratch_in_epilog(const Slot& slot) {
+// Leaves what the summary needs in `last`.
+void drain_scratch_in_epilog(const Slot& slot, BufferStatus& last) {
   const Notes notes(slot);
   try {
     const Drained drained = drain_once(slot, notes);
+    last = drained.last;
     if (drained.absent.empty() || notes.read(note::kUntouched)) return;
     // A job that was cut short may lack some sources. If no node has any, the paths are likely wrong.
     const bool has_none = drained.absent.size() == notes.read_routes(note::kPlan).value_or(Routes()).size();
@@ -261,20 +266,27 @@ std::vector<bool> which_are_absent(const Home& home, const std::string& mount, c
   return std::async(std::launch::async, look).get();
 }
 
-// The job is over. Its output may be a terminal, or be emptied by a requeue, so a file is left too.
-void tell_afterwards(const Slot& slot, const std::string& message) {
-  const auto append_to = [&](const std::string& path, int flags) {
-    const Descriptor file(open(path.c_str(), O_WRONLY | O_APPEND | O_NONBLOCK | O_CLOEXEC | flags, 0600));
-    if (file && dup2(file.get(), STDERR_FILENO) >= 0) tell_user(message);
-  };
-  append_to(fmt::format("{}/headpond-{}-{}.txt", working_directory_of(slot), slot.name, slot.node), O_CREAT);
+bool send_errors_to(const std::string& path, int flags) {
+  const Descriptor file(open(path.c_str(), O_WRONLY | O_APPEND | O_NONBLOCK | O_CLOEXEC | flags, 0600));
+  return file && dup2(file.get(), STDERR_FILENO) >= 0;
+}
+
+bool send_errors_to_job(const Slot& slot) {
   const std::string job =
       ask_slurm(slot.slurm_bin, {"scontrol", "show", "job", std::to_string(slot.job)}).output;
   constexpr std::string_view kLabel = "\n   StdErr=";
-  if (const size_t at = job.find(kLabel); at != std::string::npos) {
-    const std::string rest = job.substr(at + kLabel.size());
-    append_to(rest.substr(0, rest.find('\n')), 0);
-  }
+  const size_t at = job.find(kLabel);
+  if (at == std::string::npos) return false;
+  const std::string rest = job.substr(at + kLabel.size());
+  return send_errors_to(rest.substr(0, rest.find('\n')), 0);
+}
+
+// The job is over. Its output may be a terminal, or be emptied by a requeue, so a file is left too.
+void tell_afterwards(const Slot& slot, const std::string& message) {
+  const std::string path =
+      fmt::format("{}/headpond-{}-{}.txt", working_directory_of(slot), slot.name, slot.node);
+  if (send_errors_to(path, O_CREAT)) tell_user(message);
+  if (send_errors_to_job(slot)) tell_user(message);
 }
 
 int drain_in_job(const Slot& slot) {
@@ -283,6 +295,7 @@ int drain_in_job(const Slot& slot) {
   const Notes notes(slot);
   const Descriptor lock = notes.lock();
   const Drained drained = drain_once(slot, notes);
+  tell_summary(drained.last);
   for (const size_t place : drained.absent) fmt::print("absent {}\n", place);
   const LoansDrained loans = drain_loans(slot, true);
   for (const std::string& source : loans.absent) fmt::print("lacks {}\n", source);
@@ -306,8 +319,10 @@ int keep_for_absent(const Slot& slot, const Words& routes) {
 }
 
 int drain_in_epilog(const Slot& slot) {
-  drain_scratch_in_epilog(slot);
+  BufferStatus last;
+  drain_scratch_in_epilog(slot, last);
   LoansDrained loans = drain_loans(slot, false);
+  if (last.record.monitor.summary && send_errors_to_job(slot)) tell_summary(last);
   for (const std::string& source : slot.node_count == 1 ? loans.absent : Words())
     add_line(loans.failure, fmt::format("cannot stage out {}: it is not in the buffer", shell_quote(source)));
   if (!loans.failure.empty()) tell_afterwards(slot, fmt::format("on {}, {}", slot.node, loans.failure));

@@ -69,6 +69,7 @@ Slot describe(const Site& site, const Space& space, uint64_t job) {
           .warm_directory = space.hot_replicas < space.replicas ? site.warm_directory + "/" + name : "",
           .transport = site.transport,
           .ports = site.ports,
+          .metrics = site.metrics,
           .zookeeper = site.zookeeper,
           .zookeeper_timeout = site.zookeeper_timeout,
           .device = space.bytes != 0 ? space.pool.device : ""};

@@ -87,10 +87,12 @@ std::string encode_request(const JobRequest& request) {
   words += 's' + request.stamp + '\0';
   for (const std::string& text : request.stage_in) words += 'i' + text + '\0';
   for (const std::string& text : request.stage_out) words += 'o' + text + '\0';
+  for (const auto& [name, value] : request.profiling) words += fmt::format("v{}={}", name, value) + '\0';
   if (!request.preload) words += {'f', '\0'};
   if (request.datawarp) words += {'d', '\0'};
   if (request.has_directives) words += {'w', '\0'};
   if (request.optimistic) words += {'p', '\0'};
+  if (request.summary) words += {'u', '\0'};
   if (request.group) words += {'g', '\0'};
   std::string encoded;
   for (const unsigned char byte : words) encoded += fmt::format("{:02x}", byte);
@@ -112,10 +114,14 @@ JobRequest decode_request(const std::string& text) {
       case 's': request.stamp = word.substr(1); break;
       case 'i': request.stage_in.push_back(word.substr(1)); break;
       case 'o': request.stage_out.push_back(word.substr(1)); break;
+      case 'v':
+        request.profiling[word.substr(1, word.find('=') - 1)] = word.substr(word.find('=') + 1);
+        break;
       case 'f': request.preload = false; break;
       case 'd': request.datawarp = true; break;
       case 'w': request.has_directives = true; break;
       case 'p': request.optimistic = true; break;
+      case 'u': request.summary = true; break;
       case 'g': request.group = true; break;
       default: garbled();
     }

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "services/darshan/profiling.h"
 #include "services/site/claims.h"
 
 namespace headpond::services {
@@ -44,6 +45,8 @@ struct JobRequest {
   std::vector<std::string> stage_in;  // As typed, before any expansion.
   std::vector<std::string> stage_out;
   bool preload = true;
+  bool summary = false;
+  Profiling profiling;
   bool datawarp = false;  // It has #DW jobdw.
   bool has_directives = false;
   unsigned umask = 022;

@@ -16,6 +16,7 @@
 #include "services/failover/arbiter.h"
 #include "services/failover/plan.h"
 #include "services/group/settings.h"
+#include "services/monitor/metrics.h"
 
 namespace headpond::services {
 namespace {
@@ -198,6 +199,9 @@ Site parse_site(const std::string& text, const std::string& path) {
       site.drain_seconds = entry.seconds();
     } else if (entry.key() == "retention") {
       site.retention_seconds = entry.seconds();
+    } else if (entry.key() == "metrics") {
+      site.metrics = entry.text();
+      if (const std::string fault = fault_in_metrics(site.metrics); !fault.empty()) entry.refuse(fault);
     } else if (entry.key() == "transport") {
       site.transport = entry.text();
       if (const std::string fault = GroupSettings().set("transport", site.transport); !fault.empty())
@@ -228,7 +232,7 @@ Site parse_site(const std::string& text, const std::string& path) {
       entry.refuse(
           "there is no such setting\nThe settings are: mount-root, slurm-bin, default-pool, drain-bandwidth, "
           "drain-deadline, retention, transport, ports, zookeeper, zookeeper-timeout, warm-directory, "
-          "verifier-account, default-lifetime, max-lifetime, and a [pools.NAME] for each pool.");
+          "metrics, verifier-account, default-lifetime, max-lifetime, and a [pools.NAME] for each pool.");
     }
   }
   if (site.pools.empty())

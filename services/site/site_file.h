@@ -27,6 +27,7 @@ struct Site {
   uint64_t drain_seconds = 300;
   uint64_t retention_seconds = 86400;
   std::vector<SitePool> pools;
+  std::string metrics;  // As --metrics. Empty for none.
 
   // For persistent buffers.
   std::string verifier_account = "headpond";

@@ -33,6 +33,7 @@ TEST(SiteFile, NamesTheWrongLine) {
             "site, line 4: slow: has the same"},
            {"zookeeper = \"zk1\"\n" + kPool, "site, line 1: zookeeper: zk1 is not a list of servers"},
            {"transport = \"udp\"\n" + kPool, "site, line 1: transport: needs grpc"},
+           {"metrics = \"eth0\"\n" + kPool, "site, line 1: metrics: eth0 is no place"},
            {"ports = \"9-99999\"\n" + kPool, "site, line 1: ports: needs a range"},
            {"default-lifetime = \"31d\"\n" + kPool,
             "site, line 1: default-lifetime: is more than max-lifetime"},

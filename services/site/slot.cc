@@ -47,6 +47,7 @@ void for_each_optional_field(SomeSlot& slot, const Visit& visit) {
   visit("warm_directory", slot.warm_directory);
   visit("transport", slot.transport);
   visit("ports", slot.ports);
+  visit("metrics", slot.metrics);
   visit("zookeeper", slot.zookeeper);
   visit("zookeeper_timeout", slot.zookeeper_timeout);
   visit("device", slot.device);

@@ -64,6 +64,7 @@ struct Slot {
   std::string warm_directory;
   std::string transport;
   std::string ports;
+  std::string metrics;
   std::string zookeeper;
   std::string zookeeper_timeout;
 

@@ -61,13 +61,18 @@ int submit_job(const Words& options) {
   std::string commanded;
   Words uses;
   bool has_mode = false;
+  bool darshan = false;
   for (const std::string& option : options) {
     const std::string name = option.substr(0, option.find('='));
     const std::string value = option.substr(std::min(name.size() + 1, option.size()));
     if (name == "bb-no-preload") {
       request.preload = false;
+    } else if (name == "bb-summary") {
+      request.summary = true;
     } else if (name == "bb-group") {
       request.group = true;
+    } else if (name == "bb-darshan") {
+      darshan = true;
     } else if (value.empty() || value == "@") {
       throw Failure("--" + name + " needs a value", kExitUsage);
     } else if (name == "bb-size") {
@@ -110,6 +115,7 @@ int submit_job(const Words& options) {
   if (has_mode && request.replicas.empty())
     throw Failure("--bb-replication does nothing without replicas\nAdd --bb-replicas=N.", kExitUsage);
   check_staging(request, has_scratch);
+  if (darshan) request.profiling = plan_profiling("");
   request.umask = umask(0);
   request.stamp = std::to_string(std::chrono::system_clock::now().time_since_epoch().count());
 
