@@ -19,7 +19,7 @@ PROGRAMS = support.BUILD / "kubernetes/bin"
 APPLICATION = "localhost/application:test"
 USER = 4321  # No image has a name for it.
 UNAVAILABLE = 69
-PATIENCE = 25
+PATIENCE = 300
 
 
 def make_application_image(image, directory):
@@ -103,14 +103,20 @@ class Release:
         objects = [
             ("Namespace", self.name, {}),
             ("PersistentVolume", self.name, claim | {"capacity": size, "hostPath": {"path": str(self.data)}}),
-            ("PersistentVolumeClaim", "data", claim | {"resources": {"requests": size}, "volumeName": self.name}),
+            (
+                "PersistentVolumeClaim",
+                "data",
+                claim | {"resources": {"requests": size}, "volumeName": self.name},
+            ),
         ]
         labels = {"pod-security.kubernetes.io/enforce": level}
         items = [
             {"apiVersion": "v1", "kind": kind, "metadata": {"name": name, "labels": labels}, "spec": spec}
             for kind, name, spec in objects
         ]
-        self.kubectl("create", "-f", "-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
+        self.kubectl(
+            "create", "-f", "-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
+        )
 
     def install(self, script, *arguments, level="restricted", **values):
         self.make_namespace(level)
@@ -122,7 +128,9 @@ class Release:
             "buffer": {"size": "32Mi", "syncTimeoutSeconds": 600},
         }
         values = values | {key: value | values.get(key, {}) for key, value in defaults.items()}
-        values["storage"] = [{"mountPath": "/data", "volume": {"persistentVolumeClaim": {"claimName": "data"}}}]
+        values["storage"] = [
+            {"mountPath": "/data", "volume": {"persistentVolumeClaim": {"claimName": "data"}}}
+        ]
         values.setdefault("stageOut", [{"from": "out", "to": "/data/out/%i"}])
         self.helm("install", self.name, CHART, "--values", "-", stdin=json.dumps(values))
 

@@ -205,6 +205,33 @@ def test_a_lost_pod_that_is_not_replaced_is_staged_out_from_its_replica(release)
     assert [(release.data / f"out/{index}/synced").read_text() for index in range(2)] == ["0\n", "1\n"]
 
 
+@pytest.mark.soak
+def test_an_evicted_pod_does_not_wait_for_its_peer_and_its_replacement_rejoins_the_chain(release):
+    script = """
+        if [ -e /data/out/$index/last ]; then touch /data/replaced; await synced; exit; fi
+        trap 'echo evicted >out/last; exit 143' TERM
+        touch /data/running$index
+        await replaced
+        echo late | dd of=out/synced conv=fsync status=none
+        touch /data/synced
+    """
+    release.install(PRELUDE + script, job={"pods": 2, "retries": 1}, buffer={"replicas": 1})
+    release.wait_for_files("running0", "running1")
+    release.evict(release.pods()[1])
+    release.ends("Complete")
+    assert [pod["status"]["phase"] for pod in release.pods()] == ["Succeeded"] * 2, release.story()
+    assert (release.data / "out/0/synced").read_text() == "late\n"
+
+
+@pytest.mark.soak
+def test_a_pod_whose_peer_finds_no_node_fails_and_names_it(release):
+    apart = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {}}
+    affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}
+    release.install("true", job={"pods": 2, "affinity": affinity}, peers={"waitSeconds": 20})
+    release.ends("Failed")
+    assert f"waited 20 s for the pod {release.name}-" in release.logs()
+
+
 STORAGE = {"storage": [{"mountPath": "/data", "readOnly": True, "volume": {"emptyDir": {}}}]}
 
 
