@@ -49,7 +49,7 @@ def with_pydarshan():
     programs = install_pydarshan()
     if isinstance(programs, str):
         pytest.skip(programs)
-    return {"PATH": f"{programs}:{os.environ['PATH']}"}
+    return {"PATH": f"{programs}:{os.environ['PATH']}", "OPENBLAS_NUM_THREADS": "1"}
 
 
 def darshan_runtime():

@@ -26,10 +26,10 @@ for path in sys.argv[1:]:
     for module in {"POSIX", "STDIO", "MPI-IO"} & set(report.modules):
         report.mod_read_all_records(module, dtype="dict")
         for record in report.records[module]:
-            counters = {name.split("_", 1)[1].replace("INDEP_", ""): int(n) for name, n in record["counters"].items()}
+            counters = {k.split("_", 1)[1].replace("INDEP_", ""): v for k, v in record["counters"].items()}
             sums = files[f"{module} {report.name_records[record['id']]}"]
             for index, name in enumerate(["OPENS", "READS", "BYTES_READ", "WRITES", "BYTES_WRITTEN"]):
-                sums[index] += counters[name]
+                sums[index] += int(counters[name])
     logs.append([report.metadata["exe"].split()[0].split("/")[-1], report.metadata["job"]["nprocs"], files])
 print(json.dumps(logs))
 """
@@ -94,24 +94,23 @@ def mpi_program(tmp_path, same_as_darshan=True):
     return [*LAUNCHERS[mpi], "-n", "2"], [*IN_BUFFER, tmp_path / "profiled"]
 
 
-@pytest.mark.parametrize("order", ["$LD_PRELOAD:$0", "$0:$LD_PRELOAD"])
-@pytest.mark.parametrize("ranks", [1, 2], ids=["serial", "mpi"])
-def test_darshan_counts_the_buffers_io_exactly_in_either_order(
-    order, ranks, headpond, compile_program, tmp_path
-):
-    launcher, program = mpi_program(tmp_path) if ranks > 1 else ([], [*IN_BUFFER, compile_program(PROGRAM)])
-    preload = ["sh", "-c", f'LD_PRELOAD={order} exec "$@"', darshan_runtime()]
+def test_darshan_counts_the_buffers_io_exactly_in_either_order(headpond, compile_program, tmp_path):
+    launcher, parallel = mpi_program(tmp_path)
+    serial = [*IN_BUFFER, compile_program(PROGRAM)]
     (tmp_path / "logs").mkdir()
-    variables = {"DARSHAN_LOGPATH": tmp_path / "logs"} | ({} if launcher else {"DARSHAN_ENABLE_NONMPI": 1})
+    variables = {"DARSHAN_LOGPATH": tmp_path / "logs"}
 
-    headpond(*RUN, "--no-fuse", "--", *launcher, *preload, *program, env=variables)
+    for order in ("$LD_PRELOAD:$0", "$0:$LD_PRELOAD"):
+        preload = ["sh", "-c", f'LD_PRELOAD={order} exec "$@"', darshan_runtime()]
+        headpond(*RUN, "--no-fuse", "--", *launcher, *preload, *parallel, env=variables)
+        headpond(*RUN, "--no-fuse", "--", *preload, *serial, env=variables | {"DARSHAN_ENABLE_NONMPI": 1})
 
-    [[_, logged_ranks, files]] = summarize(tmp_path / "logs")
-    expected = expected_counts(tmp_path / "buffer", ranks)
-    if launcher:
-        for module in ("MPI-IO", "POSIX"):
+    logs = summarize(tmp_path / "logs")
+    assert sorted(ranks for _, ranks, _ in logs) == [1, 1, 2, 2]
+    for _, ranks, files in logs:
+        for module in ("MPI-IO", "POSIX") if ranks > 1 else ():
             assert files.pop(f"{module} {tmp_path}/buffer/field")[1:] == [0, 0, 2, 2 * 65536]
-    assert (logged_ranks, with_data(files, tmp_path / "buffer")) == (ranks, expected)
+        assert with_data(files, tmp_path / "buffer") == expected_counts(tmp_path / "buffer", ranks)
 
 
 @pytest.mark.usefixtures("needs_fuse")

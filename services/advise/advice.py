@@ -46,7 +46,7 @@ def ancestors(path: str) -> list[str]:
 
 
 def cover(files: list[File], others: list[File], few: int) -> list[str]:
-    """Paths that hold all the files: a directory if it has more than `few` and none of `others` is below it."""
+    """Paths that hold the files: a directory if it has more than `few`, and none of `others` is below it."""
     mixed = {directory for file in others for directory in ancestors(file.path)}
     paths: dict[str, list[str]] = {directory: [] for file in files for directory in ancestors(file.path)}
     for file in files:
@@ -98,9 +98,9 @@ def partial_warnings(logs: list[Log]) -> list[str]:
     ]
     if modules := sorted({module for log in logs for module in log.incomplete_modules}):
         warnings.append(
-            f"The log is partial: Darshan ran out of records for {' and '.join(modules)}. Files are missing here, "
-            "so the size and times are too low, and results may not be staged out. Run the job again with "
-            "a higher MAX_RECORDS and MODMEM in the file that DARSHAN_CONFIG_PATH names."
+            f"The log is partial: Darshan ran out of records for {' and '.join(modules)}. Files are missing "
+            "here, so the size and times are too low, and results may not be staged out. Run the job again "
+            "with a higher MAX_RECORDS and MODMEM in the file that DARSHAN_CONFIG_PATH names."
         )
     return warnings
 
@@ -121,10 +121,10 @@ def method_for(logs: list[Log], nodes: int | None) -> list[str]:
         placing,
         "Size: every input, and all that the fullest node writes, with a quarter and 16M to spare. A file "
         "ends at the furthest byte read or written; an input that is still there has its present size.",
-        "Roles: an input is only read. Scratch is written, then at least half read back, and is not there now. "
-        "Darshan sees no deletions or mapped files, so check the lines against what you know.",
-        "Time: reads, writes and metadata calls, of each log's slowest rank. A buffer can save no more than what is "
-        "at stake, and staging takes time of its own.",
+        "Roles: an input is only read. Scratch is written, then at least half read back, and is not there "
+        "now. Darshan sees no deletions or mapped files, so check the lines against what you know.",
+        "Time: reads, writes and metadata calls, of each log's slowest rank. A buffer can save no more than "
+        "what is at stake, and staging takes time of its own.",
     ]
 
 

@@ -15,7 +15,7 @@ from file_roles import File, Role
 MAX_LISTED = 10
 HEADINGS = {
     Role.SCRATCH: "Scratch, which need not be staged out. Add a --bb-stage-out for any that you want to keep",
-    Role.SHARED: "Written, and used by several nodes. Each node has its own buffer, so leave these where they are",
+    Role.SHARED: "Written, and used by several nodes. Each node has its own buffer, so these must stay",
     Role.BUFFERED: "In a buffer already. The log does not show how they were staged, so keep those flags",
     Role.OTHER: "Left where they are",
 }

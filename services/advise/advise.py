@@ -8,18 +8,16 @@ import signal
 import sys
 from pathlib import Path
 
-from advice import Advice, advise
+from advice import advise
 from advice_page import as_page
 from advice_text import as_json, as_text
 from darshan_log import Failure, printable, read_logs
 
 
-def write_page(path: str, advice: Advice) -> None:
-    if path.endswith(".darshan") or (
-        os.path.exists(path) and any(os.path.samefile(path, log.path) for log in advice.logs)
-    ):
+def check_page_path(path: str, logs: list[str]) -> None:
+    same = os.path.exists(path) and any(os.path.exists(log) and os.path.samefile(path, log) for log in logs)
+    if same or path.endswith((".darshan", ".darshan_partial")):
         raise Failure(f"--html would overwrite the log {printable(path)}\nGive it a name like advice.html.")
-    Path(path).write_text(as_page(advice), encoding="utf-8")
 
 
 def main() -> int:
@@ -32,9 +30,11 @@ def main() -> int:
     for number in (signal.SIGPIPE, signal.SIGINT, signal.SIGCHLD):
         signal.signal(number, signal.SIG_DFL)
     try:
+        if arguments.html:
+            check_page_path(arguments.html, arguments.logs)
         advice = advise(read_logs(arguments.logs), arguments.nodes)
         if arguments.html:
-            write_page(arguments.html, advice)
+            Path(arguments.html).write_text(as_page(advice), encoding="utf-8")
         with open(1, "w", encoding="utf-8", closefd=False) as output:
             print(as_json(advice) if arguments.json else as_text(advice), file=output)
         return 0

@@ -10,6 +10,7 @@ import math
 import os
 import pickle
 import resource
+import struct
 import sys
 import tempfile
 from dataclasses import dataclass, replace
@@ -60,6 +61,7 @@ def printable(text: str) -> str:
 
 
 def load_pydarshan() -> Any:
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # It loads NumPy, whose threads would not survive a fork.
     try:
         return importlib.import_module("darshan.backend.cffi_backend")
     except Exception as error:  # It has several ways to say that its C library is missing.
@@ -89,8 +91,8 @@ class Reader:
     def text(self, pointer: Any) -> str:
         return os.fsdecode(self.ffi.string(pointer))
 
-    def table(self, function: str, struct: str) -> list[Any]:
-        rows, count = self.ffi.new(f"struct {struct} **"), self.ffi.new("int *")
+    def table(self, function: str, kind: str) -> list[Any]:
+        rows, count = self.ffi.new(f"struct {kind} **"), self.ffi.new("int *")
         self.call(function, rows, count)
         return [rows[0][index] for index in range(count[0])]
 
@@ -167,18 +169,25 @@ def with_counts(access: Access, counters: dict[str, Any], start: float) -> Acces
     )
 
 
-def check_magic(path: str) -> None:
+def check_header(path: str) -> None:
     try:
-        if not Path(path).stat().st_size or not Path(path).is_file():
+        size = Path(path).stat().st_size
+        if not size or not Path(path).is_file():
             raise Failure(f"{printable(path)} is not a Darshan log: it is empty, or no regular file")
         with open(path, "rb") as file:
-            magic = file.read(16)[8:]
+            header = file.read(2048).ljust(2048, b"\0")
     except OSError as error:
         raise Failure(f"cannot read {printable(path)}: {error.strerror}") from error
-    if magic not in (MAGIC.to_bytes(8, "little"), MAGIC.to_bytes(8, "big")):
-        raise Failure(
-            f"{printable(path)} is not a Darshan log: give the *.darshan file, as Darshan 3 wrote it"
-        )
+    order = next((order for order in "<>" if header[8:16] == struct.pack(f"{order}q", MAGIC)), None)
+    if order is None:
+        raise Failure(f"{printable(path)} is not a Darshan log: give the file as Darshan 3 wrote it")
+    # The offset and length of each region. The library would miss a cut in one that is not read.
+    table = header[32:1072] if header[:4] >= b"3.41" else header[24:296]
+    end = max(
+        (start + length for start, length in struct.iter_unpack(f"{order}QQ", table) if length), default=0
+    )
+    if end > size:
+        raise Failure(f"{printable(path)} is cut short, damaged, or too new: it has {size} of {end} bytes")
 
 
 def read_as_child(backend: Any, path: str, result: int, complaints: int) -> NoReturn:
@@ -198,7 +207,7 @@ def read_as_child(backend: Any, path: str, result: int, complaints: int) -> NoRe
 
 
 def read_log(backend: Any, path: str) -> Log:
-    check_magic(path)
+    check_header(path)
     with tempfile.TemporaryFile() as result, tempfile.TemporaryFile() as complaints:
         child = os.fork()
         if child == 0:

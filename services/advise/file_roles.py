@@ -14,7 +14,7 @@ Span = tuple[float, float]
 Node = tuple[int, int]
 
 DEFAULT_MOUNTS = re.compile(r"/tmp/headpond-\d+[^/]*/[^/]+/|/mnt/headpond/job-\d+/buffer/")
-SOFTWARE = re.compile(r"\.(py|pyc|pth|so(\.\d+)*)$|/(site|dist)-packages/|/pyvenv\.cfg$")
+SOFTWARE = re.compile(r"\.(py|pyc|pth|jar|class|so(\.\d+)*)$|/(site|dist)-packages/|/pyvenv\.cfg$")
 MAX_PATH_BYTES = 4095
 
 
@@ -110,7 +110,7 @@ def decide(file: File, several_nodes: bool, mounts: tuple[str, ...]) -> None:
     elif not file.writing or is_updated(file):
         file.role = Role.UPDATED if file.writing else Role.INPUT
         file.size = max(file.size, size_now(file.path) or 0)  # All of it is staged, however little is read.
-    # Darshan does not see unlink. But a format's library reads back only a little, and a result is still there.
+    # Darshan does not see unlink. But of a result little is read back, or it is still there.
     elif file.bytes_read >= file.size / 2 and size_now(file.path) is None:
         file.role = Role.SCRATCH
     else:
