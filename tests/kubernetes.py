@@ -24,7 +24,8 @@ PATIENCE = 300
 
 def make_application_image(image, directory):
     """An image with a few of this machine's tools, and nothing of Headpond's."""
-    tools = [shutil.which(name) for name in "sh cat cp dd env grep mkdir sha256sum sleep stat touch".split()]
+    names = ["sh", "cat", "cp", "dd", "env", "grep", "mkdir", "sha256sum", "sleep", "touch"]
+    tools = [shutil.which(name) for name in names]
     libraries = set(re.findall(r"(/\S+) \(0x", support.execute("ldd", *tools).stdout))
     with tarfile.open(directory / "root.tar", "w", dereference=True) as root:
         for tool in tools:
