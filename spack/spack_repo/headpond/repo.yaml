@@ -1,0 +1,3 @@
+repo:
+  namespace: headpond
+  api: v2.0
