@@ -1,4 +1,5 @@
-// A package or a tarball is not where it was built for, so the plugin looks for the command from its own place.
+// A package or a tarball is not where it was built for, so the plugin looks for the command from its own
+// place.
 #include <dlfcn.h>
 #include <limits.h>
 #include <stdio.h>
@@ -13,7 +14,8 @@ __attribute__((constructor)) static void find_command(void) {
   Dl_info self;
   char place[PATH_MAX];
   struct stat plugin;
-  if (dladdr(found, &self) == 0 || realpath(self.dli_fname, place) == NULL || stat(place, &plugin) != 0) return;
+  if (dladdr(found, &self) == 0 || realpath(self.dli_fname, place) == NULL || stat(place, &plugin) != 0)
+    return;
   *strrchr(place, '/') = '\0';
 
   char* beside = NULL;

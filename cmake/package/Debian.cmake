@@ -7,8 +7,8 @@ set(data ${usr}/${CPACK_HEADPOND_DATADIR})
 file(REMOVE ${modules}/margo.so)
 
 foreach(package Unspecified/usr/share/doc/headpond dkms/usr/share/doc/headpond-dkms)
-  file(INSTALL ${CPACK_RESOURCE_FILE_LICENSE} DESTINATION ${CPACK_TEMPORARY_DIRECTORY}/${package} RENAME copyright
-    MESSAGE_NEVER DIRECTORY_PERMISSIONS ${CPACK_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS})
+  execute_process(COMMAND install -D -m 644 ${CPACK_RESOURCE_FILE_LICENSE}
+    ${CPACK_TEMPORARY_DIRECTORY}/${package}/copyright COMMAND_ERROR_IS_FATAL ANY)
 endforeach()
 if(EXISTS ${data}/zsh/site-functions)
   file(RENAME ${data}/zsh/site-functions ${data}/zsh/vendor-completions)

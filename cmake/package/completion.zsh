@@ -9,8 +9,9 @@ _headpond_table() {
   esac
 }
 
+# zsh has its own `commands` and `options`, which _normal needs.
 local command=headpond word
-local -a commands options_here valued
+local -a subcommands options_here valued
 local -i index
 _headpond_table $command
 for ((index = 2; index < CURRENT; index++)); do
@@ -31,8 +32,8 @@ if ((index > CURRENT)) || compset -P 1 '--*='; then
   _files
 elif [[ $PREFIX == -* ]]; then
   _describe option options_here
-elif (($#commands)); then
-  _describe command commands
+elif (($#subcommands)); then
+  _describe command subcommands
 else
   _files
 fi

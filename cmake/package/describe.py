@@ -1,6 +1,6 @@
 """usage: describe.py COMMAND DIRECTORY
 
-Writes man pages, and completions for bash and zsh, from what the command and its subcommands print for --help.
+Writes man pages, and completions for bash and zsh, from the --help of the command and its subcommands.
 """
 
 from __future__ import annotations
@@ -75,13 +75,17 @@ def read_command(program: str, words: list[str]) -> Command:
             command.notes.append(line.strip())
         elif line[:COLUMN].isspace():
             rows[-1].text = f"{rows[-1].text} {line.strip()}".strip()
-        elif line[COLUMN - 1 : COLUMN] == " " and not re.match(r"REQUIRED|Needs:|Excludes:|--", line[COLUMN:]):
+        elif line[COLUMN - 1 : COLUMN] == " " and not re.match(
+            r"REQUIRED|Needs:|Excludes:|--", line[COLUMN:]
+        ):
             rows.append(Row(line[:COLUMN].strip(), line[COLUMN:].strip()))
         else:
             rows.append(Row(line.strip(), ""))
     if not command.options or not all(option.names() for option in command.options):
         sys.exit(f"describe.py: cannot read the options in `{' '.join(words)} --help`")
-    command.children = [read_command(program, [*words, re.split(r"[, ]", row.term)[0]]) for row in subcommands]
+    command.children = [
+        read_command(program, [*words, re.split(r"[, ]", row.term)[0]]) for row in subcommands
+    ]
     return command
 
 
@@ -133,7 +137,7 @@ def bash_lists(command: Command) -> str:
 
 def zsh_lists(command: Command) -> str:
     lists = {
-        "commands": [f"{child.words[-1]}:{child.summary}" for child in command.children],
+        "subcommands": [f"{child.words[-1]}:{child.summary}" for child in command.children],
         "options_here": [f"{name}:{option.text}" for option in command.options for name in option.names()],
         "valued": valued(command),
     }

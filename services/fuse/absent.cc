@@ -6,11 +6,13 @@ namespace headpond::services {
 
 struct FileSystem {};
 
-std::string why_no_fuse() { return "this Headpond was built with HEADPOND_FUSE=OFF"; }
+std::string why_no_fuse() {
+  return "this Headpond was built without libfuse; build it with -DHEADPOND_FUSE=ON";
+}
 
-FuseMount::FuseMount(fs::Volume& /*volume*/, fs::Holder /*holder*/, std::string /*path*/,
+FuseMount::FuseMount(fs::Volume& /*volume*/, fs::Holder /*holder*/, std::string path,
                      const std::string& /*source*/, bool /*read_only*/)
-    : session_(nullptr, nullptr) {
+    : path_(std::move(path)), session_(nullptr, nullptr) {
   throw Failure(why_no_fuse());
 }
 
