@@ -31,7 +31,7 @@ def install_pydarshan():
     steps = [
         [sys.executable, "-m", "venv", "--clear", home],
         [*pip, "--no-deps", "darshan==3.5.0"],
-        [*pip, "cffi", "numpy", "pandas"],  # The rest of what it asks for is for its plots.
+        [*pip, "cffi==2.1.1", "numpy==2.4.6", "pandas==3.1.2"],  # The rest that it asks for is for its plots.
     ]
     with open(f"{home}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

@@ -182,6 +182,11 @@ def test_file_that_is_longer_than_what_was_written_is_not_staged_out(tmp_path):
     assert advise([log_of(writes(f"{tmp_path}/journal", 100))], None).stage_out == []
 
 
+def test_what_is_in_a_buffer_already_is_counted_and_not_staged_out_with_the_rest():
+    advice = advise([log_of(writes("/mnt/headpond/job-7/buffer/a", 1 << 30), writes("/pfs/result"))], None)
+    assert advice_text.options(advice) == ["--bb-size=1312M", "--bb-stage-out=result:/pfs/result"]
+
+
 def test_renamed_file_is_staged_out_by_its_last_name():
     log = log_of(writes("/pfs/tmp/new", seconds=3), Access("/pfs/out/final", 0))
     log.renamed["/pfs/tmp/new"] = "/pfs/out/final"

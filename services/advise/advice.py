@@ -140,6 +140,10 @@ def advise(logs: list[Log], nodes: int | None) -> Advice:
         return [f for f in among if f.role in roles], [f for f in among if f.role not in roles]
 
     stage_in = cover(*split(files, Role.INPUT), FEW_INPUTS)
+    root = os.path.commonpath([os.path.dirname(file.path) for file in moved] or ["/"])
+    outputs, unstaged = split(moved, Role.OUTPUT)
+    if len(moved) < len(held):
+        unstaged.append(File(os.path.join(root, "what is in the buffer already")))
     size = size_for(held, nodes)
     warnings = partial_warnings(logs)
     partial = bool(warnings)
@@ -159,10 +163,10 @@ def advise(logs: list[Log], nodes: int | None) -> Advice:
         logs=logs,
         nodes=nodes,
         files=files,
-        root=os.path.commonpath([os.path.dirname(file.path) for file in moved] or ["/"]),
+        root=root,
         size_bytes=min(size, MAX_POOL_BYTES),
         stage_in=stage_in,
-        stage_out=cover(*split(moved, Role.OUTPUT), 0),
+        stage_out=cover(outputs, unstaged, 0),
         run_seconds=run_seconds,
         io_seconds=io_seconds * overlap,
         seconds_at_stake=sum(io_time(log, names_held) for log in logs) * overlap,
