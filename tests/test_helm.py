@@ -169,6 +169,15 @@ def test_the_files_outlast_a_killed_sidecar_and_a_killed_application(release, fu
     assert (release.data / "out/0/result").read_text() == "kept\n", release.story()
 
 
+@pytest.mark.soak
+def test_no_mount_is_left_by_an_application_that_outlasts_the_grace_period(release, needs_fuse):
+    script = "trap '' TERM; touch /data/running; await never"
+    release.install(PRELUDE + script, level="privileged", buffer={"fuse": True}, job={"graceSeconds": 3})
+    release.wait_for_files("running")
+    assert any("fuse.headpond" in line for line in release.kubernetes.mounts())
+    release.uninstall()
+
+
 def lose(release, pod):
     """Ends the pod with no time for stage-out: its sidecar is stopped, and killed with the rest."""
     for process in Path("/proc").glob("[0-9]*"):
