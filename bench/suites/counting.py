@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from operator import truediv
 from statistics import geometric_mean, median
 
 from measure import BenchError, Case, Samples, Settings, Trial, collect, expect
@@ -78,7 +77,7 @@ def growth(samples: Samples, rows: list[str], way: str, base: str) -> float:
     def rounds(which: str) -> Iterator[float]:
         return map(geometric_mean, zip(*(times_of(samples, row, which) for row in rows), strict=True))
 
-    return median(map(truediv, rounds(way), rounds(base)))
+    return median(ns / base_ns for ns, base_ns in zip(rounds(way), rounds(base), strict=True))
 
 
 def turns(ways: list[str], rounds: int) -> Iterator[str]:
@@ -88,10 +87,14 @@ def turns(ways: list[str], rounds: int) -> Iterator[str]:
         yield from (ways[first:] + ways[:first])[:: -1 if laps % 2 else 1]
 
 
-def goal(samples: Samples, way: str, base: str) -> Verdict:
-    return Verdict(
-        way, f"time when {way}, against {WAYS[base]}", growth(samples, ROWS, way, base), GOAL, "growth"
-    )
+def verdicts(samples: Samples, has_uncounted: bool) -> Iterator[Verdict]:
+    if has_uncounted:
+        counting = growth(samples, ROWS, "counted", "uncounted")
+        yield Verdict("counting", "time with counting, against without", counting, GOAL, "growth")
+    watching = 1 + (growth(samples, ROWS, "watched", "counted") - 1) * PERIOD_SECONDS
+    yield Verdict("watching", "time when watched, scaled to once a second", watching, GOAL, "growth")
+    noise = growth(samples, ROWS, "again", "counted")
+    yield Verdict("noise", "the noise of those figures", max(noise, 1 / noise), NOISE_GOAL, "growth")
 
 
 def run(settings: Settings) -> Outcome:
@@ -117,9 +120,4 @@ def run(settings: Settings) -> Outcome:
     about += " The two counted columns do the same work: they differ by the noise."
     if not has_uncounted:
         about += "\nFor the cost of the counters themselves, first build the target `headpond_uncounted`."
-    verdicts = [goal(samples, "counted", base)] if has_uncounted else []
-    verdicts.append(goal(samples, "watched", "counted"))
-    noise = growth(samples, ROWS, "again", "counted")
-    title = "noise: if this is not met, the others say nothing"
-    verdicts.append(Verdict("noise", title, max(noise, 1 / noise), NOISE_GOAL, "growth"))
-    return Outcome(samples, [about, table(lines)], verdicts)
+    return Outcome(samples, [about, table(lines)], list(verdicts(samples, has_uncounted)))
