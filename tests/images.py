@@ -56,7 +56,8 @@ class Image:
         }
 
     def build(self):
-        places = {name: json.dumps(str(self.directory / name)) for name in "tmp network images run".split()}
+        names = ("tmp", "network", "images", "run")
+        places = {name: json.dumps(str(self.directory / name)) for name in names}
         self.env["CONTAINERS_CONF"].write_text(CONTAINERS_CONF.format(**places))
         self.env["CONTAINERS_STORAGE_CONF"].write_text(STORAGE_CONF.format(**places))
         self.script("--tag", self.name, self.archive)

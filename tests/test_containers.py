@@ -40,7 +40,8 @@ int main(int count, char** words) {
     return 0;
   }
   if (!strcmp(mode, "lock")) {
-    printf("%s %d\n", lockf(open_in_buffer("lock", O_RDWR | O_CREAT), F_TLOCK, 0) ? "busy" : "held", getpid());
+    int file = open_in_buffer("lock", O_RDWR | O_CREAT);
+    printf("%s %d\n", lockf(file, F_TLOCK, 0) ? "busy" : "held", getpid());
     return getchar(), 0;
   }
   if (!strcmp(mode, "paced")) printf("ready %d\n", getpid()), getchar();
@@ -256,7 +257,8 @@ def test_under_slurm_apptainer_needs_no_flag(cluster, apptainer, root_with):
         program = cluster.work / "apptainer/bin/apptainer"
     script = f"""
         export HOME=$PWD
-        srun sh -ec 'echo $SLURMD_NODENAME >$HEADPOND_DIR/in; {program} -q exec root /job; cat $HEADPOND_DIR/out'
+        srun sh -ec 'echo $SLURMD_NODENAME >$HEADPOND_DIR/in
+          {program} -q exec root /job; cat $HEADPOND_DIR/out'
         {program} -q exec root /job show /own LD_PRELOAD
         sbatch --parsable -o next.out --wrap 'env | grep ^APPTAINER' >next
     """

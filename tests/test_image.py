@@ -33,15 +33,21 @@ def test_fuse_needs_only_the_device_and_the_right_to_mount(image, tmp_path, need
 def test_image_is_small_and_has_a_transport(image):
     assert int(image.podman("image", "inspect", "--format={{.Size}}", image.name).stdout) < 80e6
     if (support.BUILD / "lib/headpond/grpc.so").exists():
-        group = ["--group=/tmp", "--nodes=1", "--listen=127.0.0.1", "--size=32M"]
-        image.podman("run", "--rm", *BARE, image.name, "run", *group, "--", "true")
+        script = """for node in a b; do
+              headpond start $node --size 16M --group /tmp --nodes 2 --node $node --listen 127.0.0.1 >&2
+            done
+            headpond stage copy --buffer a a:. b:copy"""
+        options = [*BARE, "--shm-size=256M", "--entrypoint=sh"]
+        assert "Copied" in image.podman("run", "--rm", *options, image.name, "-ec", script).stdout
 
 
 def test_image_can_have_a_base_with_another_libc(image, tmp_path):
     busybox = support.execute("sh", "-c", "command -v busybox", status=None).stdout.strip()
     if not busybox or support.execute("ldd", busybox, status=None).returncode == 0:
         pytest.skip("needs a static busybox")
-    make = 'mkdir -p base/bin base/tmp; cp "$0" base/bin; ln -s busybox base/bin/sh; tar -C base -cf base.tar .'
+    make = (
+        'mkdir -p base/bin base/tmp; cp "$0" base/bin; ln -s busybox base/bin/sh; tar -C base -cf base.tar .'
+    )
     support.execute("sh", "-ec", make, busybox, cwd=tmp_path)
     image.podman("import", tmp_path / "base.tar", "localhost/base")
     image.script("--base", "localhost/base", "--tag", "localhost/based")

@@ -102,7 +102,8 @@ std::vector<std::string> podman_arguments(const ContainerAccess& access) {
       words.insert(words.end(), {"--mount", long_form(mount)});
     }
   }
-  for (const auto& [name, value] : access.variables) words.insert(words.end(), {"--env", name + "=" + value});
+  for (const auto& [name, value] : access.variables)
+    words.insert(words.end(), {"--env", fmt::format("{}={}", name, value)});
   return words;
 }
 
