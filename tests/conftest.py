@@ -14,6 +14,7 @@ import support
 from cluster import Cluster, why_no_cluster
 from groups import TRANSPORTS, Groups, need_transport
 from images import image  # noqa: F401 (a fixture)
+from stores import Store
 
 
 def pytest_addoption(parser):
@@ -202,3 +203,12 @@ def cluster(testbed, request):
         left = testbed.leftovers()
         testbed.reset()
         pytest.fail(f"the test left behind:\n{left}", pytrace=False)
+
+
+@pytest.fixture
+def store(headpond, tmpfs_dir, monkeypatch):
+    """A store with one empty buffer, `data`."""
+    monkeypatch.setenv("HEADPOND_STORE", str(tmpfs_dir / "store"))
+    store = Store(headpond, tmpfs_dir / "store")
+    store("create", "data", "--size", "32M")
+    return store
