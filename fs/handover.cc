@@ -131,7 +131,12 @@ std::string create_with_checkpoint(const HandOverPaths& paths, const NewVolume& 
 CheckReport hand_over(const HandOverPaths& paths, const Writer& writer) {
   PoolFile pool(paths.pool);
   CheckReport report = verify(pool, PoolFile::Use::kChange, paths, writer);
-  if (!report.refusal.empty() || report.problem_count != 0 || report.stopped_cleanly) return report;
+  if (!report.refusal.empty() || report.problem_count != 0) return report;
+  // A writer must not keep space for itself behind the volume.
+  if (pool.medium() != Medium::kDevDax &&
+      ftruncate(pool.descriptor(), static_cast<off_t>(report.size_bytes)) != 0)
+    report.refusal = cannot("trim the pool", pool.path(), errno);
+  if (!report.refusal.empty() || report.stopped_cleanly) return report;
   // Readers cannot finish what a killed writer began. The checkpoint has it finished.
   Checkpoint passed;
   report.refusal = passed.load(paths.checkpoint);

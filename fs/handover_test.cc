@@ -154,6 +154,13 @@ TEST_F(HandOver, APoolThatWasCutShortGetsItsNamesBack) {
   EXPECT_EQ(tree_for_readers()["/a/tiny"], checkpointed["/a/tiny"]);
 }
 
+TEST_F(HandOver, APoolThatWasMadeLongerIsTrimmed) {
+  close();
+  std::filesystem::resize_file(paths.pool, 2 * kMinPoolBytes);
+  expect_passed(hand_over());
+  EXPECT_EQ(std::filesystem::file_size(paths.pool), kMinPoolBytes);
+}
+
 TEST_F(HandOver, TheSavedPoolIsTheDamagedOne) {
   inode("a").links.set(77);
   close();
