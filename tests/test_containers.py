@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import support
-from buffers import running, started
+from buffers import AS_NOBODY, running, started
 from cluster import Job
 
 # The containers' only program. It copies `in` to `out` in the buffer, and has a child do so too.
@@ -203,6 +203,46 @@ def test_podman_runs_inside_a_job(headpond, image, root_with, in_buffer):
         podman run --rm $("$0" env --podman) --rootfs "$1" /job; cat "$HEADPOND_DIR/out" """
     ran = in_buffer("sh", "-ec", script, headpond.path, root_with("host"), env=image.env)
     assert (ran.stdout, ran.stderr) == ("text\n" * 2, "")
+
+
+ROOTLESS = """
+    mount --make-rshared /
+    echo nobody:300000:65536 >ids; mount --bind ids /etc/subuid; mount --bind ids /etc/subgid
+    mount -t tmpfs tmpfs nodes; mknod -m 666 nodes/fuse c 10 229; mount --bind nodes/fuse /dev/fuse
+    "$@"
+"""
+
+
+def test_rootless_podman_has_both_routes_and_makes_the_users_files(
+    image, unprivileged, root_with, needs_fuse
+):
+    if not shutil.which("newuidmap") or not all(
+        map(os.path.exists, ["/etc/subuid", "/etc/subgid", "/etc/mtab"])
+    ):
+        pytest.skip("rootless podman needs uidmap, and a user's FUSE needs /etc/mtab")
+    command = unprivileged.copy("bin/headpond")
+    home = command.parents[1]
+    for name in ("nodes", "buffers", "run"):
+        (home / name).mkdir()
+    for libc in ("host", "static"):
+        shutil.copytree(root_with(libc), home / libc, symlinks=True)
+    support.execute("chown", "-R", "65534:65534", home)
+    script = """
+        "$0" run --size 32M --mount crowded -- "$0" env --podman || echo refused
+        "$0" start pond --size 32M --mount buffers/pond >/dev/null; echo text >buffers/pond/in
+        for libc in host static; do
+          podman --runtime runc --storage-driver vfs --events-backend none --cgroup-manager cgroupfs \\
+            run --rm --network none --ulimit nofile=4096:4096 --ulimit nproc=4096:4096 \\
+            $("$0" env pond --podman) --rootfs "$PWD/$libc" /job
+        done
+        stat -c %u buffers/pond/out; cat buffers/pond/out; "$0" stop pond
+    """
+    own = ["unshare", "-mpf", "--mount-proc", "--kill-child", "sh", "-ec", ROOTLESS, "-"]
+    env = dict.fromkeys(("HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME"), home)
+    env["XDG_RUNTIME_DIR"] = home / "run"
+    ran = support.execute(*own, *AS_NOBODY, "sh", "-ec", script, command, cwd=home, env=env)
+    assert ran.stdout == "refused\n65534\n" + "text\n" * 4
+    assert "a directory of its own" in ran.stderr
 
 
 def test_under_run_apptainer_needs_no_flag(apptainer, root_with, in_buffer):

@@ -2,8 +2,13 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <filesystem>
+
+#include "services/base/failure.h"
 #include "services/base/system.h"
 #include "services/base/text.h"
+#include "services/buffer/mount_point.h"
 
 namespace headpond::services {
 namespace {
@@ -58,6 +63,37 @@ std::string long_form(const ContainerMount& mount) {
          (mount.read_only ? ",ro" : "");
 }
 
+bool is_only_for_buffers(const std::string& directory) {
+  if (directory == parent_path(default_mount_path("any"))) return true;
+  if (variable("SLURM_JOB_ID") && access(directory.c_str(), W_OK) != 0) return true;  // Made for the job.
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator(directory, error)) {
+    if (!mounted_device(entry.path())) return false;
+  }
+  return !error;
+}
+
+// Rootless podman makes its mounts as another user, whom FUSE turns away. So a buffer has to come along with
+// the directory that it is in.
+std::vector<ContainerMount> for_rootless(const std::vector<ContainerMount>& mounts) {
+  std::vector<ContainerMount> result;
+  for (ContainerMount mount : mounts) {
+    if (mounted_device(mount.source)) {
+      const std::string parent = parent_path(mount.source);
+      if (!is_only_for_buffers(parent)) {
+        throw Failure(
+            fmt::format("rootless podman can mount the buffer only together with all else in {}\n"
+                        "Start it without --mount, or with one in a directory of its own.",
+                        shell_quote(parent)));
+      }
+      if (std::ranges::count(result, parent, &ContainerMount::source) != 0) continue;
+      mount = {parent, parent};
+    }
+    result.push_back(mount);
+  }
+  return result;
+}
+
 }  // namespace
 
 Variables apptainer_variables(const ContainerAccess& access, const Variables& variables) {
@@ -92,8 +128,9 @@ Variables with_apptainer(Variables variables) {
 std::vector<std::string> podman_arguments(const ContainerAccess& access) {
   std::vector<std::string> words;
   // Without root, podman would make this user the container's root, and the files in the buffer a stranger's.
-  if (geteuid() != 0) words = {"--userns", "keep-id"};
-  for (const ContainerMount& mount : access.mounts) {
+  const bool is_rootless = geteuid() != 0;
+  if (is_rootless) words = {"--userns", "keep-id"};
+  for (const ContainerMount& mount : is_rootless ? for_rootless(access.mounts) : access.mounts) {
     if (mount.is_device) {
       words.insert(words.end(), {"--device", mount.source});
     } else if (is_plain(mount)) {
