@@ -36,6 +36,10 @@ HEADLINE = {
         ("mixes", "file-server", "file server, per round"),
     ],
 }
+# These compare ways of doing each row on one target, and name their rows "ROW-WAY". The words in WAY:
+WAY_WORDS = {"gate": 1, "counting": 1, "get-put": 2, "path-cache": 1}
+# Differences, and plain copies of memory. Neither has a ratio to tmpfs.
+UNDRAWN_ROWS = (*OVERHEAD_ROWS, "copy-in-1m", "copy-out-1m")
 STYLE = """
 :root{color-scheme:light dark;--paper:#fff;--ink:#1f2328;--grid:#dde2e7;--link:#0b6fc2;--bad:#c5221f}
 @media(prefers-color-scheme:dark){:root{--paper:#0d1117;--ink:#e6edf3;--grid:#30363d;--link:#58a6ff;--bad:#ff7b72}}
@@ -105,10 +109,17 @@ def suite_plots(suite: str, samples: Samples) -> list[str]:
     """Speed-ups for the rows that tmpfs ran too, and times for the others."""
     ratios: dict[str, dict[str, Figure]] = defaultdict(dict)
     times: dict[str, dict[str, Figure]] = defaultdict(dict)
+    if words := WAY_WORDS.get(suite):
+        named = ((case.row.rsplit("-", words), values) for case, values in samples.items())
+        samples = {Case(row, "-".join(way)): values for (row, *way), values in named}
     for case, values in samples.items():
-        if case.row in OVERHEAD_ROWS:  # These are differences, which have no ratio.
+        if case.row in UNDRAWN_ROWS:
             continue
-        title = SPEED_ROWS[case.row].title if suite == "calls" and case.row in SPEED_ROWS else case.row
+        title = (
+            SPEED_ROWS[case.row].title
+            if suite in ("calls", "gate", "counting") and case.row in SPEED_ROWS
+            else case.row
+        )
         title += f", {case.processes} processes, {case.layout}" * (case.processes > 1)
         title += f", {case.pool_mib} MiB" * (case.pool_mib is not None)
         series = TARGETS.get(case.target, case.target)
