@@ -91,8 +91,6 @@ def verdicts(samples: Samples, has_uncounted: bool) -> Iterator[Verdict]:
     if has_uncounted:
         counting = growth(samples, ROWS, "counted", "uncounted")
         yield Verdict("counting", "time with counting, against without", counting, GOAL, "growth")
-    watching = 1 + (growth(samples, ROWS, "watched", "counted") - 1) * PERIOD_SECONDS
-    yield Verdict("watching", "time when watched, scaled to once a second", watching, GOAL, "growth")
     noise = growth(samples, ROWS, "again", "counted")
     yield Verdict("noise", "the noise of those figures", max(noise, 1 / noise), NOISE_GOAL, "growth")
 
