@@ -116,8 +116,11 @@ long map_foreign(const Request& request) {
 
 // The part of the file that follows a piece, as a piece at `range`.
 Piece continuation(const Piece& last, Range range) {
-  return {range.start, range.end, last.description, last.offset + last.length(), last.protection,
-          last.shared, false};
+  Piece next = last;
+  next.start = range.start, next.end = range.end;
+  next.offset += last.length();
+  next.filled = next.copied = false;
+  return next;
 }
 
 // Whether one file's pages, in order, make up all of a range that has been cut.
@@ -277,6 +280,8 @@ long protect(const Request& request) {
     if (piece.filled && piece.shared && (piece.protection & PROT_WRITE) != 0)
       fs::sync_mapped(self.session, piece.description, piece.offset, piece.length());
     piece.protection = request.argument<int>(2);
+    if (request.call.number == SYS_pkey_mprotect && request.argument<int>(3) >= 0)
+      piece.key = request.argument<uint8_t>(3);
   }
   return 0;
 }

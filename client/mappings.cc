@@ -137,6 +137,12 @@ fs::Status map_blocks(Piece& piece) {
   return fs::map_range(self.session, piece.description, piece.offset, piece.length(), map_run);
 }
 
+// What is mapped over a piece starts without the program's key.
+void restore_key(const Piece& piece) {
+  if (piece.key != 0)
+    raw_syscall(SYS_pkey_mprotect, piece.start, piece.length(), piece.protection, piece.key);
+}
+
 struct Extent {
   uint64_t bytes_in_file;  // From the start of the piece, in whole pages. It may be more than the piece has.
   uint64_t hole_bytes;     // In the whole file.
@@ -241,6 +247,7 @@ fs::Status Mappings::fill(uintptr_t start, uintptr_t end) {
   for (Piece& piece : overlapping(start, end)) {
     if (piece.filled) continue;
     if (const fs::Status status = map_blocks(piece)) return status;
+    restore_key(piece);
     piece.filled = true;
     --unfilled_count_;
     summarize();
@@ -285,6 +292,7 @@ fs::Status copy_before_protecting(uintptr_t start, uintptr_t end, int protection
   for (Piece& piece : mappings.overlapping(start, end)) {
     if (!piece.filled || !needs_copy(piece, protection)) continue;
     if (const fs::Status status = copy_blocks(piece)) return status;
+    restore_key(piece);
   }
   return 0;
 }

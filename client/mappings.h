@@ -22,6 +22,7 @@ struct Piece {
   bool shared;
   bool filled;
   bool copied = false;  // Filled with memory of its own, since a DAX device cannot copy on write.
+  uint8_t key = 0;      // The protection key that the program has given it.
 
   uint64_t length() const { return end - start; }
 };

@@ -197,6 +197,22 @@ SCENARIO(a_mapped_file_stays_reachable) {
   CHECK(mprotect(shared, 4, PROT_READ) == 0 && shared[0] == 'n');
 }
 
+SCENARIO(a_mapped_file_keeps_the_programs_key_as_it_grows_and_moves) {
+  find_pool();
+  const int file = create("file", "text"), key = pkey_alloc(0, PKEY_DISABLE_WRITE);
+  char* first = mmap(NULL, 16 << 20, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  CHECK(pkey_mprotect(first, 16 << 20, PROT_READ | PROT_WRITE, key) == 0);
+  CHECK(ftruncate(file, 18 << 20) == 0 && first[8 << 20] == 0);
+  STOPPED store(first + (8 << 20));
+  char* room = mmap(NULL, 18 << 20, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  CHECK(mremap(first, 16 << 20, 18 << 20, MREMAP_MAYMOVE | MREMAP_FIXED, room) == room);
+  STOPPED store(room);
+  STOPPED store(room + (17 << 20));
+  CHECK(pkey_set(key, 0) == 0);
+  store(room);
+  store(room + (17 << 20));
+}
+
 // The child's list of robust mutexes leads through its lifeline to the other.
 SCENARIO(the_programs_robust_mutexes_are_still_marked_at_its_death) {
   pthread_mutex_t* mutex = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
