@@ -73,7 +73,7 @@ set_property(SOURCE buffer/protocol.cc command/main.cc command/report.cc command
 
 headpond_test(services_test
   SOURCES base/text_test.cc buffer/capacity_test.cc buffer/protocol_test.cc command/settings_test.cc
-    command/manifest_test.cc staging/copy_routes_test.cc
+    command/manifest_test.cc grant/users_test.cc staging/copy_routes_test.cc
   LIBRARIES headpond_services)
 
 add_subdirectory(net)

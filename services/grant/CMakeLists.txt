@@ -1,5 +1,5 @@
-target_sources(headpond_services PRIVATE commands.cc grant.cc whole_device.cc)
-set_property(SOURCE commands.cc grant.cc whole_device.cc TARGET_DIRECTORY headpond_services
+target_sources(headpond_services PRIVATE commands.cc grant.cc users.cc whole_device.cc)
+set_property(SOURCE commands.cc grant.cc users.cc whole_device.cc TARGET_DIRECTORY headpond_services
   PROPERTY COMPILE_OPTIONS -O1 -g1)
 
 # DKMS builds the module from here, for each kernel.

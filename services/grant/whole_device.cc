@@ -13,12 +13,11 @@
 #include "services/base/failure.h"
 #include "services/base/system.h"
 #include "services/base/text.h"
+#include "services/grant/users.h"
 #include "services/group/files.h"
 
 namespace headpond::services::whole_device {
 namespace {
-
-namespace files = std::filesystem;
 
 constexpr const char* kRecords = "/var/lib/headpond/devices";
 constexpr int kRecordVersion = 1;
@@ -38,15 +37,6 @@ struct Record {
   bool persistent = false;
   Grantee grantee;
 };
-
-// A directory's entries, for as long as they can be read.
-std::vector<std::string> entries_of(const std::string& directory) {
-  std::vector<std::string> paths;
-  std::error_code error;
-  for (files::directory_iterator at(directory, error), end; !error && at != end; at.increment(error))
-    paths.push_back(at->path());
-  return paths;
-}
 
 Record read_record(const std::string& device) {
   struct stat found {};
@@ -116,25 +106,8 @@ Descriptor lock_records() {
   return directory;
 }
 
-// A process that has the device open or mapped, by whichever node.
-std::optional<std::string> find_user(const Record& record) {
-  for (const std::string& process : entries_of("/proc")) {
-    if (std::isdigit(static_cast<unsigned char>(base_name(process)[0])) == 0) continue;
-    for (const char* kind : {"/fd", "/map_files"}) {
-      for (const std::string& path : entries_of(process + kind)) {
-        struct statx found {};  // Without asking a file server, which may be gone.
-        if (statx(AT_FDCWD, path.c_str(), AT_STATX_DONT_SYNC, STATX_TYPE, &found) == 0 &&
-            S_ISCHR(found.stx_mode) && makedev(found.stx_rdev_major, found.stx_rdev_minor) == record.number) {
-          return base_name(process);
-        }
-      }
-    }
-  }
-  return std::nullopt;
-}
-
 void require_unused(const Record& record) {
-  if (const std::optional<std::string> process = find_user(record)) {
+  if (const std::optional<std::string> process = find_user(record.number)) {
     throw Failure(
         fmt::format("process {} still has {}, and only the kernel module could take it away\n"
                     "End that process, and try again.",
@@ -287,7 +260,7 @@ bool release(const std::string& name) {
   std::optional<Record> record = find_record(name);
   if (!record) return false;
   end_grant(*record);
-  if (!find_user(*record)) wipe(*record);  // Or else before the next grant.
+  if (!find_user(record->number)) wipe(*record);  // Or else before the next grant.
   return true;
 }
 
