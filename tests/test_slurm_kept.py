@@ -1,5 +1,6 @@
 """Buffers that are kept after a Slurm job could not stage out."""
 
+import json
 import os
 import re
 
@@ -33,6 +34,22 @@ def test_administrators_retry_has_only_the_users_rights(cluster):
     assert "Permission denied" in retry.stderr
     cluster.run("headpond", "kept", "purge", f"job-{job.id}", node="n1")
     assert files_in(cluster.work / "locked") == {}
+
+
+def test_a_grant_that_cannot_be_released_stays_on_record_for_the_next_collection(cluster):
+    job = fail_to_stage_out(cluster)
+    [kept] = json.loads(cluster.run("headpond", "kept", "list", "--json", node="n1").stdout)
+
+    def in_slot(script):
+        return cluster.run("sh", "-ec", f'cd "$0"; {script}', os.path.dirname(kept["pool"]), node="n1")
+
+    in_slot("ln -sf gone pool; echo held > held; echo device=/dev/null >> record")
+    purge = cluster.run("headpond", "kept", "purge", f"job-{job.id}", node="n1")
+    assert "is not a DAX device" in purge.stderr
+    assert kept_on(cluster, "n1") == []
+    in_slot("test -f record; rm pool; echo device= >> record")
+    cluster.run("headpond", "kept", "collect", node="n1")
+    cluster.run("test", "!", "-e", os.path.dirname(kept["pool"]), node="n1")
 
 
 def test_kept_buffer_counts_against_capacity_until_it_expires(cluster):

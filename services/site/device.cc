@@ -17,8 +17,11 @@ void make_pool_on_device(const std::string& device, const std::string& grant, ui
 }
 
 void remove_pool_on_device(const std::string& device, const std::string& grant, const std::string& link) {
-  attach_device(device);
-  release_grant(grant);
+  // Attaching comes second: the module refuses a device whose grant was made before it was loaded.
+  if (!release_grant(grant)) {
+    attach_device(device);
+    release_grant(grant);
+  }
   unlink(link.c_str());
 }
 

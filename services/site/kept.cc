@@ -35,9 +35,20 @@ void remove_entries(const std::string& directory) {
     tell_user(fmt::format("cannot remove {}: {}", shell_quote(directory), error_text(errno)));
 }
 
-void remove_slot(const Slot& slot) {
-  if (!slot.device.empty())
-    carry_on_after([&] { remove_pool_on_device(slot.device, slot.name, slot.pool_path()); });
+// Returns false if the slot may still have a grant, whose link goes only with it.
+bool release_pool(const Slot& slot) {
+  carry_on_after([&] { remove_pool_on_device(slot.device, slot.name, slot.pool_path()); });
+  std::error_code error;
+  return !std::filesystem::is_symlink(slot.pool_path(), error);
+}
+
+void remove_slot(Slot slot) {
+  if (!slot.device.empty() && !release_pool(slot)) {
+    // Nothing else knows of the grant, so the record stays for the next collection.
+    slot.give_up();
+    slot.kept_until = now() + slot.retention_seconds;
+    return slot.write(slot.directory);
+  }
   unlink(slot.pool_path().c_str());
   const auto is_gone = [](const std::string& path) { return rmdir(path.c_str()) == 0 || errno == ENOENT; };
   if (!is_gone(slot.warm_directory) || !is_gone(slot.notes_path())) {
