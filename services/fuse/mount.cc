@@ -36,7 +36,7 @@ void translate(fuse_in_header& request) {
   if (request.opcode == kCreateNameless) request.opcode = FUSE_CREATE;
 }
 
-fuse_session* new_session(FileSystem& system, const std::string& source) {
+fuse_session* new_session(FileSystem& system, const std::string& source, bool read_only) {
   fuse_lowlevel_ops operations{.init = negotiate};
   add_name_operations(operations);
   add_attribute_operations(operations);
@@ -47,6 +47,7 @@ fuse_session* new_session(FileSystem& system, const std::string& source) {
   fuse_opt_add_opt(&options, "subtype=headpond");
   fuse_opt_add_opt_escaped(&options, ("fsname=" + source).c_str());
   if (system.kernel_checks_modes) fuse_opt_add_opt(&options, "allow_other,default_permissions");
+  if (read_only) fuse_opt_add_opt(&options, "ro");
   fuse_args arguments = FUSE_ARGS_INIT(0, nullptr);
   for (const char* word : {"headpond", "-o", static_cast<const char*>(options)})
     fuse_opt_add_arg(&arguments, word);
@@ -82,10 +83,11 @@ std::string why_no_fuse() {
   return "/etc/mtab is missing, so fusermount3 could not unmount; root can link it to /proc/self/mounts";
 }
 
-FuseMount::FuseMount(fs::Volume& volume, fs::Holder holder, std::string path, const std::string& source)
+FuseMount::FuseMount(fs::Volume& volume, fs::Holder holder, std::string path, const std::string& source,
+                     bool read_only)
     : path_(std::move(path)),
       system_(std::make_unique<FileSystem>(volume, holder, geteuid() == 0)),
-      session_(new_session(*system_, source), fuse_session_destroy),
+      session_(new_session(*system_, source, read_only), fuse_session_destroy),
       stop_(eventfd(0, EFD_CLOEXEC)) {
   if (const std::string reason = why_no_fuse(); !reason.empty()) throw Failure(reason);
   if (!session_ || !stop_) throw Failure("libfuse could not start a session");

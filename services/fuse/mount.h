@@ -22,7 +22,8 @@ class FuseMount {
  public:
   // Mounts on the directory `path`, or throws a Failure with the reason. `source` is what the mount table
   // shows.
-  FuseMount(fs::Volume& volume, fs::Holder holder, std::string path, const std::string& source);
+  FuseMount(fs::Volume& volume, fs::Holder holder, std::string path, const std::string& source,
+            bool read_only);
   ~FuseMount();  // Files that are still open give ENOTCONN afterwards.
 
   dev_t device() const { return device_; }
