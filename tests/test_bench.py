@@ -163,8 +163,8 @@ def test_every_suite_runs_and_leaves_nothing(headpond, tmpfs_dir, tmp_path):
     assert {name for name, suite in report["suites"].items() if suite["not_run"]} == missing
     assert {result["suite"] for result in report["results"]} == report["suites"].keys() - missing
     assert all(result["median_ns"] > 0 for result in report["results"])
-    with_goals = {"calls", "counting", "large", "scale", "recovery", "tar", "replication", "spread", "takeover"}
-    with_goals |= {"gate", "verify"} - missing
+    with_goals = {"calls", "large", "scale", "recovery", "tar", "replication", "spread", "takeover"}
+    with_goals |= {"gate", "verify", "counting"} - missing
     assert {goal["suite"] for goal in report["goals"]} == with_goals
     assert not list(tmpfs_dir.iterdir())
     assert json.loads(headpond("list", "--json").stdout) == []

@@ -44,6 +44,9 @@ def run(settings: Settings) -> Outcome:
     what = f"{files:,} files"
     baseline = median(samples[Case("find", "headpond")])
     lines = [[what, "ms", "against the baseline"]]
-    lines += [[ROWS[case.row], with_spread(ns, 1e6), f"{median(ns) / baseline:.2f}x"] for case, ns in samples.items()]
+    lines += [
+        [ROWS[case.row], with_spread(ns, 1e6), f"{median(ns) / baseline:.2f}x"]
+        for case, ns in samples.items()
+    ]
     verdict = Verdict("verify", f"checking {what}", median(samples[Case("check", "headpond")]), GOAL_NS, "ns")
     return Outcome(samples, [table(lines)], [verdict])
