@@ -1,5 +1,6 @@
 """Jobs in a real Slurm cluster of three nodes: what they ask for, and what the site refuses or schedules."""
 
+import json
 import re
 import shutil
 
@@ -249,5 +250,8 @@ def test_buffer_in_dram_is_charged_to_the_jobs_memory(cluster):
 
 def test_example_site_file_gives_the_lines_for_slurm(headpond):
     lines = headpond("site", support.ROOT / "slurm/site.toml").stdout.splitlines()
+    report = json.loads(headpond("site", support.ROOT / "slurm/site.toml", "--json").stdout)
+    assert f"Gres={report['gres']}" in lines
+    assert report["gres_conf"] == lines[-len(report["pools"]) :]
     assert "Gres=bb:dram:65536M,bb:nvme:1536000M" in lines
     assert "Name=bb Type=dram Count=65536M Flags=CountOnly" in lines

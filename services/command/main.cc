@@ -102,7 +102,8 @@ class CommandLine {
                         [this] { return show_environment(name_, runtime_, format()); });
     add_name(env, "NAME");
     const auto add_runtime = [&](const char* flag, Runtime runtime, const char* description) {
-      return env->add_flag_callback(flag, [this, runtime] { runtime_ = runtime; }, description);
+      return env->add_flag_callback(
+          flag, [this, runtime] { runtime_ = runtime; }, description);
     };
     add_runtime("--apptainer", Runtime::kApptainer, "Those that put Apptainer's containers in it")
         ->excludes(add_runtime("--podman", Runtime::kPodman, "Print options for podman run instead"));

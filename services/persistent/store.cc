@@ -23,7 +23,8 @@ constexpr uint64_t kPoolStepBytes = 2 << 20;
   throw Failure(
       fmt::format("there is no persistent buffer named {0}\n"
                   "To see those there are: headpond buffer list\n"
-                  "To make it: headpond buffer create {0} --size SIZE",
+                  "To make it: headpond buffer create {0} --size SIZE\n"
+                  "One that a Slurm site keeps is reached with: sbatch --bb-persistent={0}",
                   name));
 }
 

@@ -35,10 +35,10 @@ inline void add_site_commands(CLI::App& app, std::function<int()>& action) {
   add_name(add(kept, "purge", "Give a buffer's data up", [] { return purge_kept(name); }));
   add(kept, "collect", "For root: remove what has expired, and clear up after a crash", collect_kept);
 
-  add(&app, "site", "Check a site file, and print the lines that Slurm needs for it",
-      [] { return check_site(name); })
-      ->add_option("FILE", name, std::string("(default: ") + kSitePath + ")")
-      ->type_name("");
+  CLI::App* site = add(&app, "site", "Check a site file, and print the lines that Slurm needs for it",
+                       [] { return check_site(name, json ? Format::kJson : Format::kText); });
+  site->add_option("FILE", name, std::string("(default: ") + kSitePath + ")")->type_name("");
+  site->add_flag("--json", json, "Report as JSON");
 }
 
 }  // namespace headpond::services

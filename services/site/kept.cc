@@ -224,8 +224,27 @@ int collect_kept() {
   return 0;
 }
 
-int check_site(const std::string& path) {
+int check_site(const std::string& path, Format format) {
   const Site site = load_site(path.empty() ? kSitePath : path);
+  std::string resources;
+  std::vector<std::string> lines;
+  nlohmann::json pools = nlohmann::json::array();
+  for (const SitePool& pool : site.pools) {
+    resources +=
+        fmt::format("{}bb:{}:{}M", resources.empty() ? "" : ",", pool.name, pool.capacity_bytes >> 20);
+    lines.push_back(
+        fmt::format("Name=bb Type={} Count={}M Flags=CountOnly", pool.name, pool.capacity_bytes >> 20));
+    pools.push_back({{"name", pool.name},
+                     {"default", pool.name == site.default_pool},
+                     {"dram", pool.dram},
+                     {"capacity_bytes", pool.capacity_bytes},
+                     {"max_bytes", pool.max_bytes}});
+  }
+  if (format == Format::kJson) {
+    const nlohmann::json report{{"pools", pools}, {"gres", resources}, {"gres_conf", lines}};
+    fmt::print("{}\n", report.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
+    return 0;
+  }
   fmt::print("# Buffers appear in {}. The epilog drains for up to {}{}, and failures are kept for {}.\n",
              site.mount_root, format_duration(site.drain_seconds),
              site.drain_bytes_per_second != 0 ? " at " + format_size(site.drain_bytes_per_second) + "/s" : "",
@@ -233,17 +252,13 @@ int check_site(const std::string& path) {
   fmt::print("# Persistent buffers last {}, or up to {}, and are verified by the account {}.\n",
              format_duration(site.default_lifetime_seconds), format_duration(site.max_lifetime_seconds),
              site.verifier_account);
-  std::string resources;
-  std::string lines;
   for (const SitePool& pool : site.pools) {
     fmt::print("# {}{}: {} in {}, at most {} for a job\n", pool.name,
                pool.name == site.default_pool ? " (the default)" : "", pool.dram ? "memory" : "storage",
                pool.device.empty() ? pool.path : pool.device, format_size(pool.max_bytes));
-    resources +=
-        fmt::format("{}bb:{}:{}M", resources.empty() ? "" : ",", pool.name, pool.capacity_bytes >> 20);
-    lines += fmt::format("Name=bb Type={} Count={}M Flags=CountOnly\n", pool.name, pool.capacity_bytes >> 20);
   }
-  fmt::print("\n# slurm.conf, on the NodeName line\nGres={}\n\n# gres.conf\n{}", resources, lines);
+  fmt::print("\n# slurm.conf, on the NodeName line\nGres={}\n\n# gres.conf\n", resources);
+  for (const std::string& line : lines) fmt::print("{}\n", line);
   return 0;
 }
 

@@ -34,6 +34,6 @@ int purge_kept(const std::string& name);
 int collect_kept();
 
 // `headpond site`: checks a site file, and prints the lines that Slurm needs for it.
-int check_site(const std::string& path);
+int check_site(const std::string& path, Format format);
 
 }  // namespace headpond::services

@@ -26,10 +26,12 @@ struct TimeUnit {
   const char* name;
   uint64_t seconds;
 };
-constexpr std::array<TimeUnit, 4> kTimeUnits = {{{"d day days", "d", 86400},
-                                                 {"h hr hour hours", "h", 3600},
-                                                 {"m min minute minutes", "min", 60},
-                                                 {"s sec second seconds", "s", 1}}};
+constexpr std::array<TimeUnit, 5> kTimeUnits = {
+    {{"d day days", "d", 86400},
+     {"h hr hour hours", "h", 3600},
+     {"m min minute minutes", "min", 60},
+     {"s sec second seconds", "s", 1},
+     {"w week weeks", "w", 604800}}};  // Last, so that it is read and never printed.
 
 // One key and its value.
 class Entry {
