@@ -5,6 +5,7 @@ The fixtures that run commands take the keywords of support.execute: status, env
 
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -15,6 +16,11 @@ from cluster import Cluster, why_no_cluster
 from groups import TRANSPORTS, Groups, need_transport
 from images import image  # noqa: F401 (a fixture)
 from stores import Store
+
+# Under nohup or `&` these are ignored, which every program of a test would inherit.
+for number in signal.SIGHUP, signal.SIGINT, signal.SIGQUIT:
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, signal.SIG_DFL)
 
 
 def pytest_addoption(parser):
