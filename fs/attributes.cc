@@ -72,6 +72,10 @@ Status stat(Session& session, Node node, struct stat& result, timespec* birth) {
   return file.alive() ? 0 : ENOENT;
 }
 
+Status stat_in_passing(Session& session, Node node, struct stat& result) {
+  return stat(session, node, result);
+}
+
 Status access(Session& session, const Credentials& who, Node node, int wanted) {
   const Handle file(session.volume(), node);
   const UnlockedRead unlocked;  // Until alive() is asked.

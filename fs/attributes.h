@@ -12,6 +12,9 @@ namespace headpond::fs {
 // Fills every field. st_dev is Volume::device(). `birth` may be null.
 Status stat(Session& session, Node node, struct stat& result, timespec* birth = nullptr);
 
+// As stat, but a shared directory's times and link count may be old ones, which spares other nodes a recall.
+Status stat_in_passing(Session& session, Node node, struct stat& result);
+
 // `wanted`: F_OK, or any of R_OK, W_OK and X_OK.
 Status access(Session& session, const Credentials& who, Node node, int wanted);
 

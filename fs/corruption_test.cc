@@ -79,7 +79,7 @@ constexpr Attack kAttacks[] = {
        t.inode("").gid.set(kOtherTeam);
      }},
     {"FutureGeneration", "epoch", [](Tenancy& t) { t.inode("new").generation.set(UINT64_MAX); }},
-    {"NewerFormat", "superblock", [](Tenancy& t) { t.volume().superblock().added_features.set(1); }},
+    {"NewerFormat", "superblock", [](Tenancy& t) { t.volume().superblock().added_features.set(256); }},
     {"PendingIntent", "changed its owner",
      [](Tenancy& t) {
        Intent& intent = t.volume().at<Intent>(kIntentsOffset, 100);

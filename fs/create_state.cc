@@ -6,6 +6,7 @@
 #include "fs/holder.h"
 #include "fs/rebuild.h"
 #include "fs/segment.h"
+#include "fs/sharing.h"
 
 namespace headpond::fs {
 namespace {
@@ -19,7 +20,7 @@ uint32_t first_storage_chunk(const StateLayout& layout) {
 }
 
 // Most of it is address space that is never backed.
-StateLayout lay_out(uint64_t pool_bytes, uint32_t slot_count, uint32_t node_count) {
+StateLayout lay_out(uint64_t pool_bytes, uint32_t slot_count, uint32_t node_count, uint64_t features) {
   StateLayout layout{.pool_bytes = pool_bytes, .slot_count = slot_count};
   const uint64_t chunks = pool_bytes / kChunkBytes - first_storage_chunk(layout);
   const uint64_t cores = std::max(1L, sysconf(_SC_NPROCESSORS_ONLN));
@@ -40,12 +41,19 @@ StateLayout lay_out(uint64_t pool_bytes, uint32_t slot_count, uint32_t node_coun
   layout.backing = place(all_chunks);
   layout.holders = place((kMaxHolders + 1) * sizeof(uint64_t));
   layout.marked_chunks = place(round_up(pool_bytes / kChunkBytes, 64) / 8);
+  const bool shares = (features & kSharedFeature) != 0;
+  if (features != 0) layout.desk = place(sizeof(Desk));
+  if (shares) layout.sharing = place(sharing_bytes(pool_bytes));
+  if ((features & kSpillFeature) != 0)
+    layout.cooling = place(kBlockBytes + pool_bytes / kBlockBytes * sizeof(uint32_t));
   layout.slots = place(slot_count * sizeof(Slot));
+  if (features != 0) layout.questions = place(slot_count * sizeof(Question));
   layout.heap = place(heap_bytes, kChunkBytes);
   layout.chunks = place(all_chunks * sizeof(ChunkState));
   layout.heap_classes = place((kMaxBytesBeforeHeap + heap_bytes) / kBlockBytes);
   layout.marks = place(pool_bytes / kChunkBytes * sizeof(ChunkMarks));
   layout.shadows = place(pool_bytes / sizeof(Inode) * sizeof(Shadow), kChunkBytes);
+  if (shares) layout.annexes = place(pool_bytes / sizeof(Inode) * sizeof(Annex));
   layout.total_bytes = round_up(end, kChunkBytes);
   return layout;
 }
@@ -96,8 +104,10 @@ std::string create_state(PoolFile& pool, uint64_t pool_bytes, uint32_t slot_coun
     return cannot("set up the pool", pool.path(), errno);
   }
   const Topology& topology = options.topology;
+  const uint64_t features = (options.shared ? kSharedFeature : 0) | (options.spills ? kSpillFeature : 0) |
+                            (pool.blank() ? 0 : pool.superblock().added_features.get());
   const StateLayout layout =
-      lay_out(pool_bytes, slot_count, pool.medium() == Medium::kDram ? topology.node_count : 1);
+      lay_out(pool_bytes, slot_count, pool.medium() == Medium::kDram ? topology.node_count : 1, features);
   std::copy_n(topology.processor_nodes.begin(),
               std::min<size_t>(topology.processor_nodes.size(), kMaxProcessors), header->processor_nodes);
   header->magic = kStateMagic;

@@ -14,6 +14,11 @@ static_assert(std::endian::native == std::endian::little);
 inline constexpr uint64_t kPoolMagic = 0x444e4f5044414548;  // "HEADPOND"
 inline constexpr uint32_t kFormatVersion = 1;
 
+// Bits of Superblock::added_features.
+inline constexpr uint64_t kSharedFeature = 1;  // Inodes use their last three words.
+inline constexpr uint64_t kSpillFeature = 2;   // Extents may be spilled.
+inline constexpr uint64_t kKnownFeatures = kSharedFeature;
+
 inline constexpr uint64_t kLineBytes = 64;
 inline constexpr uint64_t kChunkBytes = uint64_t{2} << 20;
 inline constexpr uint32_t kBlocksPerChunk = kChunkBytes / kBlockBytes;
@@ -30,7 +35,7 @@ constexpr uint64_t round_up(uint64_t value, uint64_t unit) { return round_down(v
 enum class Offset : uint64_t { kNone = 0 };
 constexpr Offset operator+(Offset offset, uint64_t bytes) { return Offset{raw(offset) + bytes}; }
 
-// st_ino. The low 48 bits are the inode's offset divided by its size; the rest name its home node, always 0.
+// An inode's offset divided by its size. Outside the shared tree it is st_ino.
 enum class InodeId : uint64_t { kNone = 0 };
 
 // What a piece of storage is for, which fixes its size.
@@ -120,9 +125,16 @@ struct Inode {
   Shared<uint64_t> allocated;  // Bytes in a regular file's extents.
   Shared<Extent> xattrs;       // Inline or local: XattrHeaders, each followed by its name and value.
   Shared<Time> born;
-  Shared<uint64_t> device;
+  Shared<uint64_t> device;      // In a shared directory with no entry here: its parent's InodeId.
   Shared<uint64_t> generation;  // Differs between the lives of one inode number.
-  Shared<uint64_t> spare[3];
+
+  // All 0 outside the shared tree.
+  static constexpr uint64_t kMadeHere = 1;
+  enum Keeping : uint32_t { kByName, kAlways, kForOthers };
+  Shared<uint64_t> global_number;  // kMadeHere, or else this is a copy, and that is its GlobalId
+  Shared<uint64_t> global_life;
+  Shared<int32_t> elsewhere;  // How many of `links` are not entries here. In a directory: how many to add.
+  Shared<Keeping> keeping;    // Past kByName it lives with no entry. kForOthers: until its home says so.
 };
 
 // A name. Directories do not list their entries: each entry names its directory, and the class table finds

@@ -27,7 +27,8 @@ bool is_true_to(const Superblock& before, const Superblock& now) {
 // What does no harm to this holder of the volume, but could to a later one.
 const char* hidden_fault_of(const Inode& inode, const Superblock& superblock) {
   if (inode.generation.get() >> 32 > superblock.epoch.get()) return " was born in an epoch that has not come";
-  return std::ranges::all_of(inode.spare, [](const auto& word) { return word.get() == 0; })
+  return inode.global_number.get() == 0 && inode.global_life.get() == 0 && inode.elsewhere.get() == 0 &&
+                 inode.keeping.get() == Inode::kByName
              ? nullptr
              : " uses its spare words";
 }

@@ -104,7 +104,12 @@ Result<Handle> stage_birth(Transaction& transaction, const Credentials& who, con
   inode.xattrs.set(kHoleExtent);
   inode.device.set(wanted.device);
   inode.generation.set(volume.superblock().epoch.get() << 32 | generation);
-  for (Shared<uint64_t>& word : inode.spare) word.set(0);
+  const bool is_shared = parent.shadow != nullptr && (parent.shadow->flags.get() & Shadow::kShared) != 0;
+  if (is_shared) shadow.flags.set(Shadow::kShared);
+  inode.global_number.set(is_shared ? Inode::kMadeHere : 0);
+  inode.global_life.set(0);
+  inode.elsewhere.set(0);
+  inode.keeping.set(Inode::kByName);
   volume.media().flush(inode);
 
   transaction.set(shadow.generation, generation);

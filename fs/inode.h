@@ -6,6 +6,7 @@
 
 #include "fs/journal.h"
 #include "fs/lock.h"
+#include "fs/question.h"
 #include "fs/transaction.h"
 
 namespace headpond::fs {
@@ -98,20 +99,26 @@ Extent allocate_blob(Transaction& transaction, uint64_t bytes);
 // Gets back what dead threads and ended holders have. Requires that no lock is held.
 void reclaim(Session& session);
 
-// Runs `attempt`, which returns a Status, until it gives something other than kBusy. Drops the locks that it
-// takes, and before it reports ENOSPC tries once to make room.
+// Runs `attempt`, which returns a Status, until it gives something other than kBusy or kWanted. Drops the
+// locks that it takes, and before it reports ENOSPC tries once to make room.
 template <typename Attempt>
 Status until_done(Session& session, Attempt attempt) {
   const ChangeScope change(session);
+  Asker asker(session);
   for (bool reclaimed = false;;) {
     LockScope locks(session);
     const Status status = attempt();
     locks.release();
     if (session.slot().doomed.get() != InodeId::kNone) destroy_doomed(session);
-    if (status == kBusy) [[unlikely]] {
+    if (status == 0) [[likely]] {
+      return 0;
+    }
+    if (status == kWanted) {
+      if (const Status error = asker.ask_wanted()) return error;
+    } else if (status == kBusy) {
       if (session.obstacle() != nullptr) wait_until_free(session, *session.obstacle());
       session.obstacle() = nullptr;
-    } else if (status == ENOSPC && !reclaimed) [[unlikely]] {
+    } else if (status == ENOSPC && !reclaimed) {
       reclaim(session);
       reclaimed = true;
     } else {

@@ -22,7 +22,9 @@ struct PoolOptions {
   Position
       base;  // If the pool was a replica: what Replica::release gave. Its peers then need only what follows.
   Access access = Access::kPlain;  // Any other needs a pool that holds a volume, and no replication.
-  Topology topology;               // Counts only in DRAM: other media are where they are.
+  bool shared = false;             // These two make room in auxiliary state. So does a pool's feature bit.
+  bool spills = false;
+  Topology topology;  // Counts only in DRAM: other media are where they are.
 };
 
 // Every `error` is a sentence for the user, with the cause and the next step.

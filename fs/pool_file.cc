@@ -197,7 +197,7 @@ std::string PoolFile::check_superblock() const {
   const Superblock& own = superblock();
   const bool intact = own.checksum == superblock_checksum(own);
   const uint64_t features = own.required_features | own.added_features.get();
-  if (own.version > kFormatVersion || (intact && features != 0)) {
+  if (own.version > kFormatVersion || (intact && (features & ~kKnownFeatures) != 0)) {
     return "the volume in " + path_ + " has a newer format (version " + std::to_string(own.version) +
            ", features " + std::to_string(features) + ") than this Headpond knows (version " +
            std::to_string(kFormatVersion) + "), and was left as it is. Open it with a newer Headpond";

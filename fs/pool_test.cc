@@ -95,7 +95,7 @@ TEST_F(Pools, AnUnknownRequiredFeatureIsRefused) {
 }
 
 TEST_F(Pools, AnUnknownFeatureThatWasAddedLaterIsRefused) {
-  edit_superblock([](Superblock& superblock) { superblock.added_features.set(1); });
+  edit_superblock([](Superblock& superblock) { superblock.added_features.set(256); });
   EXPECT_THAT(refusal(), HasSubstr("newer format"));
 }
 

@@ -37,6 +37,11 @@ Status back_slots(Volume& volume, uint32_t index) {
       !back_range(volume, kIntentsOffset + first * sizeof(Intent), count * sizeof(Intent))) {
     return ENOSPC;
   }
+  if (const Offset questions = volume.layout().questions;
+      questions != Offset::kNone &&
+      !back_range(volume, questions + first * sizeof(Question), count * sizeof(Question))) {
+    return ENOSPC;
+  }
   volume.header().slots_used.raise_to(index + 1);
   return 0;
 }

@@ -52,6 +52,9 @@ class Session {
   // What the last attempt that gave kBusy was stopped by.
   Lock*& obstacle() { return obstacle_; }
 
+  // While set, calls see this node's copy of a shared file as it is, and ask for no lease. For the daemon.
+  bool& sees_own_copy() { return sees_own_copy_; }
+
   WalkMemory& walks() { return walks_; }
   EntryTrail& trail() { return trail_; }
 
@@ -64,6 +67,7 @@ class Session {
   EntryTrail trail_;
   uint32_t index_ = 0;
   uint32_t home_segments_[2] = {};
+  bool sees_own_copy_ = false;
   WalkMemory walks_;
 };
 

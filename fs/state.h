@@ -10,7 +10,7 @@
 namespace headpond::fs {
 
 // Change it with any change to this file, or to how its structures are used.
-inline constexpr uint64_t kStateMagic = 0x4850'5354'0000'0004;
+inline constexpr uint64_t kStateMagic = 0x4850'5354'0000'0005;
 
 enum class Medium : uint32_t { kDram, kFile, kFsDax, kDevDax };
 
@@ -41,6 +41,17 @@ struct Shadow {
   static constexpr uint32_t kLinkable = 1;  // Has never had a name, and may get one.
   static constexpr uint32_t kOverhang = 2;  // Has blocks past its end that only a pin keeps.
   static constexpr uint32_t kMapped = 4;    // Its blocks have been handed out since it last had no pin.
+
+  // In the shared tree. An inode that no other node has heard of has only the first. See sharing.h.
+  static constexpr uint32_t kShared = 1 << 8;
+  static constexpr uint32_t kKnown = 1 << 9;  // To other nodes. Only the daemon ends it.
+  static constexpr uint32_t kLacksAttributes = 1 << 10, kLacksAttributeChanges = 1 << 11;
+  static constexpr uint32_t kLacksNames = 1 << 12, kLacksNameChanges = 1 << 13;
+  static constexpr uint32_t kLacksListing = 1 << 14, kLacksSummary = 1 << 15;
+  static constexpr uint32_t kHasLentNames = 1 << 16;
+  static constexpr uint32_t kLost = 1 << 17;     // With the node that had it. It can only be removed.
+  static constexpr uint32_t kWatched = 1 << 18;  // The daemon is to hear of its last close.
+  static constexpr unsigned kFirstContentsBit = 20, kFirstLockBit = 28;
 
   Lock lock;                    // Guards the inode, this, and its descriptions and file locks.
   Lock drain;                   // While held, no write starts in a file and no name changes in a directory.
@@ -277,6 +288,8 @@ struct StateLayout {
   Offset lifelines, segments, backing, holders;  // Backed from the start.
   Offset marked_chunks;  // A bit for each ChunkMarks with something to cut. Backed too.
   Offset slots, heap, chunks, heap_classes, marks, shadows;
+  // kNone unless the volume has a shared tree or a cold tier. Backed from the start, but for the last two.
+  Offset desk, sharing, cooling, questions, annexes;
 
   uint32_t first_segment_of(uint32_t node) const {
     return (node * segment_count + node_count - 1) / node_count;

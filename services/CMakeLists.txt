@@ -34,6 +34,7 @@ add_library(headpond_services STATIC
   daemon/keeper.cc
   daemon/log.cc
   daemon/numa.cc
+  daemon/receptionist.cc
   daemon/stager.cc
   daemon/staging_calls.cc
   daemon/transfer.cc
@@ -87,5 +88,6 @@ add_subdirectory(fuse)
 add_subdirectory(monitor)
 add_subdirectory(persistent)
 add_subdirectory(replication)
+add_subdirectory(sharing)
 add_subdirectory(site)
 add_subdirectory(spread)

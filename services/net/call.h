@@ -24,6 +24,11 @@ inline constexpr Method kGroupMethods = 16;
 inline constexpr Method kSpreadMethods = 100;
 inline constexpr Method kReplicationMethods = 200;
 inline constexpr Method kFailoverMethods = 300;
+inline constexpr Method kLeaseMethods = 400;
+inline constexpr Method kContentsMethods = 420;
+inline constexpr Method kFileLockMethods = 440;
+inline constexpr Method kSeatMethods = 460;
+inline constexpr Method kStripeMethods = 480;
 
 inline constexpr size_t kMaxBodyBytes = 1 << 20;  // Of a request or a reply. Bulk data does not count.
 inline constexpr size_t kMaxSpans = 1024;         // In one list.

@@ -1,0 +1,2 @@
+headpond_proto(headpond_leases_proto leases.proto)
+target_link_libraries(headpond_services PUBLIC headpond_leases_proto)
