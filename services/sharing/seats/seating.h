@@ -1,0 +1,41 @@
+// A buffer's Seats, as its daemon makes and ends them. See docs/shared-design.md.
+#pragma once
+
+#include "services/sharing/lease_log.h"
+#include "services/sharing/seats.h"
+
+namespace headpond::services {
+
+struct Record;
+
+// Any thread may use it. What fails throws a Failure.
+class Seating : public Seats {
+ public:
+  // Restores what the log holds, and calls no node. own() is known at once if the log has it, or if the
+  // record wants no group. Methods may be served from now on.
+  static std::unique_ptr<Seating> open(LeaseLog& log, const Record& record);
+
+  // Call it once, when the daemon has its group. Null if it goes on without one: it then has the log's seat,
+  // or else seat 1, and every other is unreachable at once. Waits for nobody.
+  virtual void join(Group* group) = 0;
+
+  // Ends all waiting, and then waits for the handlers that are running. Call it before the parts that use
+  // this are stopped, and before the group ends.
+  virtual void stop() = 0;
+
+  // When the buffer is removed, before stop(): the others treat its seat as lost from then on.
+  virtual void leave() = 0;
+
+  // For fail-over.
+
+  // Every seat that is served on those nodes, but this one, is lost for good. Everybody is told.
+  virtual void declare_lost(const std::vector<std::string>& nodes) = 0;
+  virtual void declare_lost(Seat seat) = 0;
+  virtual std::vector<std::string> lost_nodes() const = 0;
+
+  // This buffer has been declared lost: it makes and answers no more calls.
+  virtual void fence() = 0;
+  virtual bool is_fenced() const = 0;
+};
+
+}  // namespace headpond::services
