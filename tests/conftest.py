@@ -15,6 +15,7 @@ import support
 from cluster import Cluster, why_no_cluster
 from groups import TRANSPORTS, Groups, need_transport
 from images import image  # noqa: F401 (a fixture)
+from sharing import SharedGroups
 from stores import Store
 
 # Under nohup or `&` these are ignored, which every program of a test would inherit.
@@ -98,6 +99,14 @@ def transport(pytestconfig):
 def group(headpond, tmp_path, transport):
     """Starts the buffers of a group: nodes = group(3, "--no-fuse"). See groups.Groups."""
     groups = Groups(headpond, tmp_path / "rendezvous", transport)
+    yield groups
+    groups.stop()
+
+
+@pytest.fixture
+def shared(group):
+    """Starts buffers that share a tree: a, b = shared(2, "--no-fuse"). See sharing.py."""
+    groups = SharedGroups(group)
     yield groups
     groups.stop()
 
