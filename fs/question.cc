@@ -6,16 +6,20 @@
 namespace headpond::fs {
 namespace {
 
-Status wait_for_answer(const Volume& volume, const Question& question) {
+Status wait_for_answer(Session& session, const Question& question) {
+  const Volume& volume = session.volume();
   constexpr timespec kSlice{0, 100'000'000};
   constexpr Time kMaxAbsence = 60 * os::kNanosecondsPerSecond;
   Desk& desk = volume.at<Desk>(volume.layout().desk);
-  for (Time last_seen = os::now();;) {
+  for (Time start = os::now(), last_seen = start;;) {
     const uint32_t state = question.state.get();
     if ((state & Question::kPhaseMask) == Question::kAnswered) return question.answer;
     if (volume.stopped()) return EIO;
     if (has_living_owner(volume, desk.lock)) last_seen = os::now();
     if (os::now() - last_seen > kMaxAbsence) return EIO;
+    if (session.wait_hook() != nullptr) {
+      if (const Status error = session.wait_hook()(os::now() - start)) return error;
+    }
     os::wait(question.state, state, &kSlice);
   }
 }
@@ -49,7 +53,7 @@ Status Asker::ask_wanted() {
   desk.asked[session_.index() / 64].fetch_or(uint64_t{1} << session_.index() % 64);
   desk.doorbell.fetch_add(1);
   if (desk.watchers.get() == 0) os::wake(desk.doorbell, 1);
-  const Status answer = wait_for_answer(volume, question);
+  const Status answer = wait_for_answer(session_, question);
 
   if (depth != 0) {
     const ChangeScope again(session_);

@@ -37,6 +37,11 @@ class Session {
   // Finishes the calls of all threads that have died. The daemon calls it now and then, to get space back.
   void repair_dead();
 
+  // Called before each sleep of a call that waits for the daemon's answer, with no lock held, and with the
+  // nanoseconds that have passed. An error ends the wait, and the call fails with it.
+  using WaitHook = Status (*)(Time waited);
+  WaitHook& wait_hook() { return wait_hook_; }
+
   // The rest is for fs/ itself.
 
   // Returns whether that slot's thread was dead, with a call left to finish.
@@ -64,6 +69,7 @@ class Session {
   Volume* volume_ = nullptr;
   Slot* slot_ = nullptr;
   Lock* obstacle_ = nullptr;
+  WaitHook wait_hook_ = nullptr;
   EntryTrail trail_;
   uint32_t index_ = 0;
   uint32_t home_segments_[2] = {};
