@@ -1,0 +1,1 @@
+target_sources(headpond_services PRIVATE plan.cc spill.cc)
