@@ -30,6 +30,10 @@ static struct spank_option options[] = {
     {"bb-darshan", NULL, "Log the job's I/O with Darshan, for `headpond advise`", 0, 9, take_option},
     {"bb-summary", NULL, "End the output with the bytes, operations, peak use and staging time", 0, 10,
      take_option},
+    {"bb-shared", NULL, "Add $HEADPOND_SHARED, a directory tree that all the job's nodes see", 0, 11,
+     take_option},
+    {"bb-spill", "DIR", "When a node's buffer fills, move its least recently used data here", 1, 12,
+     take_option},
 };
 enum { kOptionCount = sizeof options / sizeof *options };
 
@@ -117,7 +121,9 @@ static void leave_enclosing_job(spank_t spank) {
   }
   unsetenv("HEADPOND_DIR");
   unsetenv("HEADPOND_STATE");
+  unsetenv("HEADPOND_SHARED");
   unsetenv("DW_JOB_PRIVATE");
+  unsetenv("DW_JOB_STRIPED");
   unset_starting_with("HEADPOND_PERSISTENT_");
   unset_starting_with("DW_PERSISTENT_STRIPED_");
   const char* resources = getenv("SLURM_GRES");

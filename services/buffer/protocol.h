@@ -56,6 +56,7 @@ struct BufferStatus {
   FailoverStatus failover;
   uint64_t retained_bytes = 0;
   Usage usage;
+  SharingStatus sharing;
 };
 
 struct Reply {

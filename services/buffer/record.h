@@ -8,6 +8,7 @@
 #include "services/monitor/types.h"
 #include "services/persistent/use.h"
 #include "services/replication/types.h"
+#include "services/sharing/plan.h"
 
 namespace headpond::services {
 
@@ -42,6 +43,8 @@ struct Record {
   std::vector<PersistentUse> beside;
 
   Profiling profiling;
+
+  bool shared = false;  // It has a shared tree.
 };
 
 }  // namespace headpond::services

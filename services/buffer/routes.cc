@@ -35,7 +35,7 @@ std::vector<std::string> split_at_colons(std::string_view text, const Placeholde
 
 std::string buffer_side(const std::string& path, const std::string& mount) {
   if (path.empty()) throw Failure("a path to stage is empty\nThe buffer's root is '.'", kExitUsage);
-  std::string text = std::filesystem::path(path).lexically_normal();
+  std::string text = std::filesystem::path(with_shared_root(path)).lexically_normal();
   if (is_within(text, mount)) text.erase(0, std::min(mount.size() + 1, text.size()));
   if (text.starts_with('/') || is_within(text, "..")) {
     throw Failure(
@@ -50,8 +50,9 @@ std::string buffer_side(const std::string& path, const std::string& mount) {
 std::string host_side(const std::string& path, const std::string& mount) {
   if (path.empty()) throw Failure("a path to stage is empty", kExitUsage);
   std::string resolved = std::filesystem::path(path).lexically_normal();
-  if (!is_within(resolved, mount)) resolved = canonical_path(path);
-  if (is_within(resolved, mount)) {
+  const bool names_tree = with_shared_root(path) != path;
+  if (!is_within(resolved, mount) && !names_tree) resolved = canonical_path(path);
+  if (is_within(resolved, mount) || names_tree) {
     throw Failure(
         fmt::format("{} is in the buffer\nOne side of a transfer must be outside it.", shell_quote(resolved)),
         kExitUsage);
@@ -100,6 +101,17 @@ std::string parse_place(std::string_view text, const std::string& mount, std::st
   if (parts.size() > 2) refuse_form("stage copy", text, "NODE:PATH");
   if (parts.size() == 2) node = parts[0];
   return buffer_side(parts.back(), mount);
+}
+
+void refuse_shared_routes(const std::vector<Route>& stage_in, const std::vector<Route>& stage_out,
+                          const char* flag) {
+  for (const std::vector<Route>* routes : {&stage_in, &stage_out}) {
+    for (const Route& route : *routes) {  // A side that is outside the buffer is absolute.
+      for (const std::string* path : {&route.source, &route.destination}) {
+        if (is_in_shared_tree(*path)) lacks_shared_tree(*path, flag);
+      }
+    }
+  }
 }
 
 std::vector<Route> without(const std::vector<Route>& routes, const std::vector<Route>& others) {

@@ -23,6 +23,10 @@ Route make_route_out(const std::string& source, const std::string& destination, 
 // "NODE:PATH", or a path on this node, for which `node` is left empty. Returns the path.
 std::string parse_place(std::string_view text, const std::string& mount, std::string& node);
 
+// For a buffer that has no shared tree. `flag` is what would give it one.
+void refuse_shared_routes(const std::vector<Route>& stage_in, const std::vector<Route>& stage_out,
+                          const char* flag = "--shared");
+
 // Those of `routes` that are not among `others`, each once.
 std::vector<Route> without(const std::vector<Route>& routes, const std::vector<Route>& others);
 

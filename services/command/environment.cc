@@ -67,6 +67,9 @@ std::string library_path() {
 
 Variables variables_for(const Home& home, const Record& record) {
   Variables variables = {{fs::kDirectoryVariable, record.mount}, {fs::kStateVariable, home.state_path()}};
+  // Those of another buffer must not be passed on.
+  if (record.shared || variable(kSharedVariable) || variable(std::string("APPTAINERENV_") + kSharedVariable))
+    variables[kSharedVariable] = record.shared ? shared_path(record.mount) : "";
   add_persistent_variables(record, variables);
   const std::string library = library_path();
   if (access(library.c_str(), R_OK) == 0) {

@@ -16,7 +16,7 @@ std::string own_executable();
 // Where libheadpond.so should be, going by where this program is.
 std::string library_path();
 
-// What to set, on top of this process's environment.
+// What to set, on top of this process's environment. An empty value unsets.
 Variables variables_for(const Home& home, const Record& record);
 
 std::vector<std::string> environment_with(const Variables& variables);

@@ -234,6 +234,8 @@ class CommandLine {
     value("mount", "DIR", "Where programs find the buffer (default: under /tmp)");
     value("persistent", "NAME[:ro]", "Use a persistent buffer, or with :ro only read it; repeatable");
     value("store", "DIR", "Where your persistent buffers are (default: ~/.local/state/headpond/buffers)");
+    flag("shared", "Add $HEADPOND_SHARED, a directory tree that all the job's nodes see");
+    value("spill", "DIR", "When the pool fills, move its least recently used data here");
     flag("prefault", "Wait until the whole pool is backed");
     flag("no-fuse", "Serve only programs under the preload");
     flag("no-gate", "Do not guard the pool from stray stores with a protection key");

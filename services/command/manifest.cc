@@ -40,23 +40,27 @@ struct Side {
   bool in_buffer = false;  // It says so, and `path` is relative to the root.
 };
 
-Side read_side(const std::string& word, const std::string& mount) {
+Side read_side(const std::string& word, const std::string& mount, bool is_shared) {
+  if (std::string path = with_shared_root(word); path != word) return {std::move(path), true};
+  for (const std::string_view root : {"$DW_JOB_STRIPED", "${DW_JOB_STRIPED}"}) {
+    if (is_within(word, root))
+      return {(is_shared ? shared_path(".") : "./") + word.substr(root.size()), true};
+  }
   const std::string roots[] = {mount,
                                "$HEADPOND_DIR",
                                "${HEADPOND_DIR}",
                                "$DW_JOB_PRIVATE",
                                "${DW_JOB_PRIVATE}",
-                               "$DW_JOB_STRIPED",
-                               "${DW_JOB_STRIPED}",
                                variable("UNIFYFS_MOUNTPOINT").value_or("/unifyfs")};
   for (const std::string& root : roots) {
     if (is_within(word, root)) return {"./" + word.substr(root.size()), true};
   }
   if (word.starts_with('$')) {
-    refuse(fmt::format(
-        "{} is not known here\nOnly $HEADPOND_DIR, $DW_JOB_PRIVATE and $DW_JOB_STRIPED are. Write "
-        "the path in full.",
-        word.substr(0, word.find('/'))));
+    refuse(
+        fmt::format("{} is not known here\nOnly $HEADPOND_DIR, $HEADPOND_SHARED, $DW_JOB_PRIVATE and "
+                    "$DW_JOB_STRIPED are. Write "
+                    "the path in full.",
+                    word.substr(0, word.find('/'))));
   }
   return {word};
 }
@@ -74,7 +78,7 @@ bool goes_in(const Side& source, const Side& destination, Direction direction) {
 }
 
 void add_line(std::string_view line, Direction direction, const std::string& mount,
-              const Placeholders& placeholders, Order& order) {
+              const Placeholders& placeholders, bool is_shared, Order& order) {
   if (line.find('\0') != std::string_view::npos) refuse("it holds a zero byte\nSave the file as UTF-8.");
   const std::vector<std::string> words = split_words(line);
   if (words.empty()) return;
@@ -84,8 +88,8 @@ void add_line(std::string_view line, Direction direction, const std::string& mou
                     "spaces.",
                     words.size(), words.size() == 1 ? "word" : "words"));
   }
-  const Side source = read_side(expand(words[0], placeholders), mount);
-  const Side destination = read_side(expand(words[1], placeholders), mount);
+  const Side source = read_side(expand(words[0], placeholders), mount, is_shared);
+  const Side destination = read_side(expand(words[1], placeholders), mount, is_shared);
   const bool inward = goes_in(source, destination, direction);
   Route route = (inward ? make_route_in : make_route_out)(source.path, destination.path, mount);
   route.into = destination.path.ends_with('/');
@@ -95,7 +99,7 @@ void add_line(std::string_view line, Direction direction, const std::string& mou
 }  // namespace
 
 Order parse_manifest(std::string_view text, const std::string& path, Direction direction,
-                     const std::string& mount, const Placeholders& placeholders) {
+                     const std::string& mount, const Placeholders& placeholders, bool is_shared) {
   Order order;
   for (size_t number = 1; !text.empty(); ++number) {
     if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
@@ -103,7 +107,7 @@ Order parse_manifest(std::string_view text, const std::string& path, Direction d
     text.remove_prefix(line.size());
     text.remove_prefix(text.starts_with("\r\n") ? 2 : text.empty() ? 0 : 1);
     try {
-      add_line(line, direction, mount, placeholders, order);
+      add_line(line, direction, mount, placeholders, is_shared, order);
     } catch (const Failure& failure) {
       refuse(fmt::format("{}, line {}: {}", shell_quote(path), number, failure.what()));
     }
@@ -112,22 +116,23 @@ Order parse_manifest(std::string_view text, const std::string& path, Direction d
 }
 
 Order read_manifest(const std::string& path, Direction direction, const std::string& mount,
-                    const Placeholders& placeholders) {
+                    const Placeholders& placeholders, bool is_shared) {
   const std::optional<std::string> text = read_file(path);
   if (!text) {
     const int error = errno;
     refuse(fmt::format("cannot read the manifest {}: {}", shell_quote(path), error_text(error)));
   }
-  return parse_manifest(*text, path, direction, mount, placeholders);
+  return parse_manifest(*text, path, direction, mount, placeholders, is_shared);
 }
 
 std::vector<Route> read_routes(const std::vector<std::string>& texts, Direction direction,
-                               const std::string& mount, const Placeholders& placeholders) {
+                               const std::string& mount, const Placeholders& placeholders, bool is_shared) {
   const bool inward = direction == Direction::kIn;
   std::vector<Route> routes;
   for (const std::string& text : texts) {
     if (text.starts_with('@')) {
-      const Order order = read_manifest(expand(text.substr(1), placeholders), direction, mount, placeholders);
+      const Order order =
+          read_manifest(expand(text.substr(1), placeholders), direction, mount, placeholders, is_shared);
       const std::vector<Route>& listed = inward ? order.stage_in : order.stage_out;
       routes.insert(routes.end(), listed.begin(), listed.end());
     } else {

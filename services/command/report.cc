@@ -174,6 +174,24 @@ Json json_of_persistent(const BufferStatus& status) {
           {"retained_bytes", status.pid != 0 ? Json(status.retained_bytes) : Json()}};
 }
 
+Json json_of_sharing(const BufferStatus& status) {
+  if (!status.record.shared) return {};
+  const SharingStatus& sharing = status.sharing;
+  const auto count = [&](uint64_t number) { return status.pid != 0 ? Json(number) : Json(); };
+  return {{"path", shared_path(status.record.mount)},
+          {"seat", sharing.seat != 0 ? Json(sharing.seat) : Json()},
+          {"messages_sent", count(sharing.messages_sent)},
+          {"messages_received", count(sharing.messages_received)},
+          {"leases_granted", count(sharing.leases_granted)},
+          {"leases_recalled", count(sharing.leases_recalled)},
+          {"leases_lent", count(sharing.leases_lent)},
+          {"copies", count(sharing.copies)},
+          {"publications", count(sharing.publications)},
+          {"remote_bytes_read", count(sharing.remote_bytes_read)},
+          {"bytes_served", count(sharing.bytes_served)},
+          {"error", text_or_null(sharing.error)}};
+}
+
 std::string metrics_url(const BufferStatus& status) {
   const std::string& address = status.record.monitor.address;
   return status.pid == 0 || address.empty() ? "" : "http://" + address + "/metrics";
@@ -198,6 +216,7 @@ Json json_of(const BufferStatus& status) {
           {"persistent", json_of_persistent(status)},
           {"beside", json_of(status.record.beside)},
           {"group", json_of(status.group)},
+          {"shared", json_of_sharing(status)},
           {"replication", json_of_replication(status)},
           {"failover", json_of(status.failover)},
           {"transfers", json_of(status.transfers)},
@@ -253,6 +272,21 @@ void print_persistent(const BufferStatus& status) {
   }
 }
 
+void print_sharing(const BufferStatus& status) {
+  if (!status.record.shared) return;
+  const SharingStatus& sharing = status.sharing;
+  const std::string seat = sharing.seat != 0 ? fmt::format(", seat {}", sharing.seat) : "";
+  print_field("shared", shared_path(status.record.mount) + seat);
+  if (status.pid == 0) return;
+  print_field("messages",
+              fmt::format("{} sent, {} received", sharing.messages_sent, sharing.messages_received));
+  print_field("leases", fmt::format("{} granted, {} recalled, {} out now", sharing.leases_granted,
+                                    sharing.leases_recalled, sharing.leases_lent));
+  print_field("remote",
+              fmt::format("{} read from other nodes, {} served to them",
+                          format_size(sharing.remote_bytes_read), format_size(sharing.bytes_served)));
+}
+
 void print_replication(const BufferStatus& status) {
   const ChainStatus& chain = status.chain;
   if (chain.state.empty()) return;
@@ -304,12 +338,14 @@ void report_status(const BufferStatus& status, Format format) {
                              ", by " + group.rendezvous);
     if (group.refusals != 0) print_field("refused", counted(group.refusals, "request", "requests"));
   }
+  print_sharing(status);
   print_replication(status);
   if (!status.failover.detection.empty()) print_field("detection", status.failover.detection);
   for (const std::string& node : status.failover.lost) print_field("lost", node);
   for (const StandInStatus& stand_in : status.failover.stand_ins) print_field("stand-in", text_of(stand_in));
   for (const TransferStatus& transfer : status.transfers) print_field("transfer", text_of(transfer));
   for (const Route& route : status.record.stage_out) print_field("stage-out", text_of(route));
+  if (!status.sharing.error.empty()) fmt::print("\n{}\n", status.sharing.error);
   if (!status.record.failure.empty()) fmt::print("\n{}\n", status.record.failure);
 }
 
@@ -342,8 +378,13 @@ void report_stand_ins(const std::vector<StandInStatus>& stand_ins, Format format
 }
 
 void report_variables(const Variables& variables, Format format) {
-  if (format == Format::kJson) return print(Json(variables));
-  for (const auto& [name, value] : variables) fmt::print("export {}={}\n", name, shell_quote(value));
+  if (format == Format::kJson) {
+    Variables set = variables;
+    std::erase_if(set, [](const auto& entry) { return entry.second.empty(); });
+    return print(Json(set));
+  }
+  for (const auto& [name, value] : variables)
+    value.empty() ? fmt::print("unset {}\n", name) : fmt::print("export {}={}\n", name, shell_quote(value));
 }
 
 void report_arguments(const std::vector<std::string>& arguments, Format format) {

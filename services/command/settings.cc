@@ -32,7 +32,8 @@ constexpr std::array kNames = {"size",         "pool",
                                "warm-replica", "sync-timeout",
                                "zookeeper",    "zookeeper-timeout",
                                "darshan",      "metrics",
-                               "summary"};
+                               "summary",      "shared",
+                               "spill"};
 
 [[noreturn]] void refuse(const GivenSetting& setting, const std::string& why) {
   throw Failure(setting.origin + ": " + why, kExitUsage);
@@ -113,7 +114,7 @@ uint64_t parse_bandwidth(const GivenSetting& setting) {
 GivenSettings settings_from_variables() {
   GivenSettings given;
   for (const std::string name : kNames) {
-    std::string upper = "HEADPOND_" + name;
+    std::string upper = "HEADPOND_" + (name == "shared" ? "sharing" : name);  // See kSharedVariable.
     for (char& c : upper) c = c == '-' ? '_' : static_cast<char>(std::toupper(c));
     if (const std::optional<std::string> value = variable(upper)) {
       given[name] = {is_repeatable(name) ? split(*value, "\n") : std::vector{*value}, upper};
@@ -143,6 +144,10 @@ Settings interpret(const GivenSettings& given) {
       settings.no_gate = truth(setting);
     } else if (name == "darshan") {
       settings.darshan = truth(setting);
+    } else if (name == "shared") {
+      settings.shared = truth(setting);
+    } else if (name == "spill") {
+      settings.spill = single(setting);
     } else if (name == "stage-in") {
       settings.stage_in = setting.values;
     } else if (name == "stage-out") {

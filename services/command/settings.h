@@ -23,6 +23,8 @@ struct Settings {
   bool no_fuse = false;
   bool no_gate = false;
   bool darshan = false;
+  bool shared = false;
+  std::string spill;
   std::vector<std::string> stage_in;
   std::vector<std::string> stage_out;
   Placeholders placeholders;

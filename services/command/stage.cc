@@ -48,7 +48,7 @@ Request request_for(const StageArguments& arguments) {
 
 int check_manifest(Direction direction, const std::string& path, Format format) {
   const std::string mount = variable("HEADPOND_DIR").value_or("$HEADPOND_DIR");
-  report_manifest(read_manifest(path, direction, mount), format);
+  report_manifest(read_manifest(path, direction, mount, {}, variable(kSharedVariable).has_value()), format);
   return 0;
 }
 
@@ -93,9 +93,10 @@ int stage(Direction direction, const StageArguments& arguments, Format format) {
   if (arguments.check) return check_manifest(direction, *arguments.manifest, format);
 
   Control control(find_buffer(arguments.buffer));
-  const std::string mount = record_of_running(control).mount;
+  const Record record = record_of_running(control);
+  const std::string& mount = record.mount;
   if (arguments.manifest) {
-    Order order = read_manifest(*arguments.manifest, direction, mount);
+    Order order = read_manifest(*arguments.manifest, direction, mount, {}, record.shared);
     request.stage_in = std::move(order.stage_in);
     request.stage_out = std::move(order.stage_out);
   } else if (direction == Direction::kIn) {

@@ -36,8 +36,10 @@ struct Entered {
 
 Request make_request(const Settings& settings, const std::string& mount) {
   Request request{.verb = Verb::kPrepare,
-                  .stage_in = read_routes(settings.stage_in, Direction::kIn, mount, settings.placeholders),
-                  .stage_out = read_routes(settings.stage_out, Direction::kOut, mount, settings.placeholders),
+                  .stage_in = read_routes(settings.stage_in, Direction::kIn, mount, settings.placeholders,
+                                          settings.shared),
+                  .stage_out = read_routes(settings.stage_out, Direction::kOut, mount, settings.placeholders,
+                                           settings.shared),
                   .prefault = settings.prefault};
   for (const Route& route : request.stage_in) {
     if (faccessat(AT_FDCWD, route.source.c_str(), R_OK, AT_EACCESS) == 0) continue;
@@ -60,6 +62,7 @@ Record make_record(const Home& home, const Settings& settings, const std::string
                 .started_ns = file_clock_ns(),
                 .group = plan_group(settings.group, settings.job)};
   plan_persistent(record, home, settings);
+  if (settings.shared) plan_sharing(record);
   const std::string runtime = parent_path(home.path());
   if (is_within(mount, home.path()) || is_within(runtime, mount) || is_within(record.pool, mount)) {
     throw Failure(fmt::format(
@@ -118,6 +121,11 @@ Entered enter(Control& control, const Settings& settings, bool may_join, bool la
       throw Failure(
           fmt::format("another rank has put this node's buffer at {}\nGive every rank the same --mount.",
                       shell_quote(existing->mount)));
+    }
+    if (existing && settings.shared && !existing->shared) {
+      throw Failure(
+          "another rank has started this node's buffer with no shared tree\nGive every rank --shared.",
+          kExitUsage);
     }
     Descriptor user = home.become_user();
     if (!existing) create(control, settings, mount);

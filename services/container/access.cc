@@ -70,7 +70,7 @@ void lend_libpmem(ContainerAccess& access) {
 
 bool names_a_buffer(std::string_view name) {
   return name == fs::kDirectoryVariable || name.starts_with("HEADPOND_PERSISTENT_") ||
-         name.starts_with("DW_");
+         (name.starts_with("DW_") && name != "DW_JOB_STRIPED");  // That is within $HEADPOND_DIR.
 }
 
 }  // namespace

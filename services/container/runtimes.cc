@@ -139,8 +139,9 @@ std::vector<std::string> podman_arguments(const ContainerAccess& access) {
       words.insert(words.end(), {"--mount", long_form(mount)});
     }
   }
-  for (const auto& [name, value] : access.variables)
-    words.insert(words.end(), {"--env", fmt::format("{}={}", name, value)});
+  for (const auto& [name, value] : access.variables) {
+    if (!value.empty()) words.insert(words.end(), {"--env", fmt::format("{}={}", name, value)});
+  }
   return words;
 }
 

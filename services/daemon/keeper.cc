@@ -67,7 +67,7 @@ std::unique_ptr<fs::Pool> open_pool(const Home& home, bool resume) {
       resume ? fs::Pool::resume(home.state_path(), error)
              : fs::Pool::open({record->pool, home.state_path(), record->size_bytes, record->force_flush,
                                mode_of(record->replication), record->replication.base,
-                               access_of(record->persistent), find_topology()},
+                               access_of(record->persistent), record->shared, false, find_topology()},
                               error);
   if (!pool) throw Failure(error);
   return pool;

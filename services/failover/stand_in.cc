@@ -70,7 +70,8 @@ Record make_record(const Record& host, const Bequest& bequest, const HeldReplica
                 .started_ns = bequest.record.started_ns,
                 .ends_with_users = false,
                 .changes_after_stage_in = UINT64_MAX,  // Whatever it has may be the job's work.
-                .stage_out = bequest.record.stage_out};
+                .stage_out = bequest.record.stage_out,
+                .shared = host.shared};
   record.group = host.group;
   record.group.guest = true;
   record.replication = continue_from(replica, host.replication);

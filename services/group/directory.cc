@@ -1,6 +1,7 @@
 // A group that meets in a directory:
 //
 //   secret       made by the first to come
+//   terms        likewise: whether the members have a shared tree
 //   nodes/NAME   where that daemon is; it moves to left/ at the end
 //   compiler     the one node that watches nodes/, so that each entry is read once and not by all
 //   roster       a host file, which that node writes when all have come
@@ -49,6 +50,7 @@ class Directory final : public Rendezvous {
       }
     }
     is_holding_ = true;
+    if (!plan_.guest) agree_on_terms();
     if (!options.secret.empty()) return;
     if (access(path("secret").c_str(), F_OK) != 0) write_private_file(path("secret"), draw_secret(), false);
     options.secret = read_secret(path("secret"));
@@ -111,6 +113,17 @@ class Directory final : public Rendezvous {
  private:
   std::string path(const std::string& name) const { return plan_.directory + "/" + name; }
   std::string hold_path() const { return path("nodes/." + plan_.node); }
+
+  void agree_on_terms() const {
+    const std::string own = plan_.is_shared ? "shared\n" : "private\n";
+    if (access(path("terms").c_str(), F_OK) != 0) write_private_file(path("terms"), own, false);
+    if (read_file(path("terms")).value_or(own) == own) return;
+    throw Failure(std::string("the group's first node was started ") +
+                      (plan_.is_shared ? "without --shared, and this one with it"
+                                       : "with --shared, and this one without it") +
+                      "\nGive --shared to all or none. If those are another job's, use a new --job.",
+                  kExitUsage);
+  }
 
   void make_directories() const {
     std::error_code ignored;

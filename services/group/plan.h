@@ -27,6 +27,9 @@ struct GroupPlan {
   // Is never one of the members, and takes any port. It can call them, and they can call it once it has.
   bool guest = false;
 
+  // Members must agree on it. Not stored: the daemon takes it from its volume.
+  bool is_shared = false;
+
   bool is_wanted() const { return !directory.empty() || !host_file.empty(); }
 };
 

@@ -110,7 +110,7 @@ void plan_replication(Record& record, const std::string& home, std::optional<uin
   if (const std::string refusal = settle_replica(record.pool, true); !refusal.empty()) throw Failure(refusal);
   record.size_bytes = choose_pool_size(record.pool, wanted_bytes);
   if (plan.replicas == 0) {
-    plan = {};
+    plan = {.sync_timeout_seconds = plan.sync_timeout_seconds};  // A shared tree waits as long.
     return;
   }
   require_nodes(record.group, plan.replicas);

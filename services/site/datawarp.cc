@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstring>
 #include <filesystem>
 
 #include "services/base/failure.h"
@@ -12,9 +11,6 @@
 
 namespace headpond::services {
 namespace {
-
-constexpr const char* kUsePrivate =
-    "Each node has a buffer of its own: use access_mode=private and $DW_JOB_PRIVATE.";
 
 struct Line {
   size_t number;
@@ -113,9 +109,14 @@ void add_jobdw(Directive& directive, const Site& site, JobRequest& request) {
     throw Failure(fmt::format(
         "#DW jobdw type={} is not supported\nUse type=scratch, with stage_in and stage_out.", type));
   }
-  const std::string mode = lower_case(directive.take("access_mode"));
-  if (mode != "private")
-    throw Failure(fmt::format("#DW jobdw access_mode={} is not supported\n{}", mode, kUsePrivate));
+  const std::string given = lower_case(directive.take("access_mode"));
+  const std::vector<std::string> modes = split(given, ", ");
+  const auto is_known = [](const std::string& mode) { return mode == "private" || mode == "striped"; };
+  if (modes.empty() || !std::ranges::all_of(modes, is_known)) {
+    throw Failure(fmt::format(
+        "#DW jobdw access_mode={} is not supported\nUse private, striped or striped,private.", given));
+  }
+  if (std::ranges::count(modes, "striped") != 0) request.shared = true;
   const std::string capacity = directive.take("capacity");
   if (!parse_size(capacity))
     throw Failure(fmt::format("capacity={} is not a size\nWrite it like 200GB or 1TiB.", capacity));
@@ -145,19 +146,28 @@ void add_use(const std::string& name, JobRequest& request) {
   if (std::ranges::none_of(request.claims, has_it)) request.claims.push_back({ClaimKind::kWrite, name});
 }
 
-// A path in a persistent buffer keeps its variable.
+// The rest of a path that begins with the variable, and stays beneath it.
+std::optional<std::string> beneath(const std::string& path, const std::string& variable_name) {
+  for (const std::string& root : {"$" + variable_name, "${" + variable_name + "}"}) {
+    if (!is_within(path, root)) continue;
+    std::string relative = std::filesystem::path("./" + path.substr(root.size())).lexically_normal();
+    if (!is_within(relative, "..")) return relative;
+  }
+  return std::nullopt;
+}
+
+// A path in a persistent buffer or in the shared tree keeps a variable.
 std::string in_buffer(const std::string& path) {
   if (const std::optional<PersistentPath> named = as_persistent_path(path)) {
     const std::string relative = std::filesystem::path(named->path).lexically_normal();
     if (!is_within(relative, ".."))
       return "$HEADPOND_PERSISTENT_" + named->suffix + (relative == "." ? "" : "/" + relative);
   }
-  for (const char* root : {"$DW_JOB_PRIVATE", "${DW_JOB_PRIVATE}"}) {
-    if (!is_within(path, root)) continue;
-    std::string relative = std::filesystem::path("./" + path.substr(std::strlen(root))).lexically_normal();
-    if (!is_within(relative, "..")) return relative;
-  }
-  throw Failure(fmt::format("{} is not in the buffer\n{}", shell_quote(path), kUsePrivate));
+  if (const std::optional<std::string> relative = beneath(path, "DW_JOB_PRIVATE")) return *relative;
+  if (const std::optional<std::string> relative = beneath(path, "DW_JOB_STRIPED"))
+    return "$HEADPOND_SHARED" + (*relative == "." ? "" : "/" + *relative);
+  throw Failure(fmt::format("{} is not in the buffer\nBegin it with $DW_JOB_PRIVATE or $DW_JOB_STRIPED.",
+                            shell_quote(path)));
 }
 
 std::string outside(const std::string& path) {
@@ -238,7 +248,7 @@ void add_directives(std::string_view script, const std::string& path, const Site
   }
   request.has_directives = !lines.empty();
   const auto needs_jobdw = [&](const Line& line) {
-    return line.text.find("DW_JOB_PRIVATE") != std::string::npos || request.claims.empty();
+    return line.text.find("DW_JOB_") != std::string::npos || request.claims.empty();
   };
   const auto lost = std::ranges::find_if(lines, [&](const Line& line) {
     return Directive(line.text).name().starts_with("#DW stage_") && needs_jobdw(line);
@@ -247,6 +257,14 @@ void add_directives(std::string_view script, const std::string& path, const Site
     refuse(*lost,
            "there is no buffer to stage with\nAdd: #DW jobdw type=scratch access_mode=private capacity=SIZE");
   }
+  const auto striped = std::ranges::find_if(lines, [](const Line& line) {
+    return std::ranges::any_of(words_of(line.text.substr(3)), [](const std::string& word) {
+      return beneath(word.substr(word.find('=') + 1), "DW_JOB_STRIPED").has_value();
+    });
+  });
+  if (striped != lines.end() && !request.shared)
+    refuse(*striped,
+           "the job has no $DW_JOB_STRIPED\nGive #DW jobdw access_mode=striped, or use $DW_JOB_PRIVATE.");
 }
 
 }  // namespace headpond::services

@@ -31,7 +31,8 @@ Placeholders letters_of(const Slot& slot) {
 
 SortedRoutes routes_of(const Slot& slot, const Words& texts, Direction direction,
                        const Placeholders& letters) {
-  return sort_routes(texts, direction, slot.mount_path(), letters, slot.loans(), slot.has_scratch());
+  return sort_routes(texts, direction, slot.mount_path(), letters, slot.loans(), slot.has_scratch(),
+                     request_of(slot).shared);
 }
 
 // Each destination, up to the first name in it that differs between nodes.
@@ -131,6 +132,8 @@ int enter(const Slot& slot, bool is_script, const std::string& preloads) {
   if (control.home().read_record())  // The job may have none, or have run `headpond stop`.
     variables = variables_for(control.home(), insist(control, {}).status.record);
   if (request.datawarp && !variables.empty()) variables["DW_JOB_PRIVATE"] = variables[fs::kDirectoryVariable];
+  if (request.datawarp && variables.contains(kSharedVariable))
+    variables["DW_JOB_STRIPED"] = variables[kSharedVariable];
   add_loan_variables(slot, request, variables);
   if (!request.preload) variables.erase("LD_PRELOAD");
   add_profiling(request.profiling, variables);

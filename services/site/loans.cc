@@ -27,7 +27,7 @@ std::string plan_note(const Loan& loan) { return fmt::format("plan-{}", loan.num
 
 // A manifest knows one buffer. The others pass through it as directories that bear their variables' names.
 Routes read_list(const std::string& path, Direction direction, const std::string& mount,
-                 const Placeholders& placeholders) {
+                 const Placeholders& placeholders, bool is_shared) {
   std::optional<std::string> text = read_file(path);
   if (!text) return read_manifest(path, direction, mount, placeholders).stage_in;  // Which says why.
   constexpr std::string_view kRoot = "$HEADPOND_DIR/";
@@ -36,7 +36,7 @@ Routes read_list(const std::string& path, Direction direction, const std::string
     text->insert(at, kRoot);
     at += kRoot.size();
   }
-  const Order order = parse_manifest(*text, path, direction, mount, placeholders);
+  const Order order = parse_manifest(*text, path, direction, mount, placeholders, is_shared);
   return direction == Direction::kIn ? order.stage_in : order.stage_out;
 }
 
@@ -79,13 +79,15 @@ void stage_out(const Slot& slot, const Loan& loan, Control& control, const Route
 }  // namespace
 
 SortedRoutes sort_routes(const std::vector<std::string>& texts, Direction direction, const std::string& mount,
-                         const Placeholders& placeholders, const std::vector<Loan>& loans, bool has_scratch) {
+                         const Placeholders& placeholders, const std::vector<Loan>& loans, bool has_scratch,
+                         bool is_shared) {
   SortedRoutes sorted;
   for (const std::string& text : texts) {
-    for (Route route : text.starts_with('@')
-                           ? read_list(expand(text.substr(1), placeholders), direction, mount, placeholders)
-                           : read_routes({text}, direction, mount, placeholders)) {
+    for (Route route : text.starts_with('@') ? read_list(expand(text.substr(1), placeholders), direction,
+                                                         mount, placeholders, is_shared)
+                                             : read_routes({text}, direction, mount, placeholders)) {
       std::string& path = direction == Direction::kIn ? route.destination : route.source;
+      if (!is_shared && is_in_shared_tree(path)) lacks_shared_tree(path, "--bb-shared");
       const std::optional<PersistentPath> named = as_persistent_path(path);
       if (!named && has_scratch) {
         sorted.scratch.push_back(route);

@@ -16,7 +16,8 @@ struct SortedRoutes {
 
 // Throws a Failure for a route whose buffer the job does not have, or cannot write.
 SortedRoutes sort_routes(const std::vector<std::string>& texts, Direction direction, const std::string& mount,
-                         const Placeholders& placeholders, const std::vector<Loan>& loans, bool has_scratch);
+                         const Placeholders& placeholders, const std::vector<Loan>& loans, bool has_scratch,
+                         bool is_shared);
 
 void start_loans(const Slot& slot);
 

@@ -77,6 +77,7 @@ Settings settings_for(const Slot& slot, bool in_group) {
     give("zookeeper-timeout", slot.zookeeper.empty() ? "" : slot.zookeeper_timeout);
   }
   Settings settings = interpret(given);
+  settings.shared = request_of(slot).shared;
   if (in_group)
     settings.monitor = {.metrics = slot.metrics, .optional = true, .summary = request_of(slot).summary};
   settings.failover.directory = slot.notes_path();

@@ -94,6 +94,8 @@ std::string encode_request(const JobRequest& request) {
   if (request.optimistic) words += {'p', '\0'};
   if (request.summary) words += {'u', '\0'};
   if (request.group) words += {'g', '\0'};
+  if (request.shared) words += {'h', '\0'};
+  if (!request.spill.empty()) words += 'c' + request.spill + '\0';
   std::string encoded;
   for (const unsigned char byte : words) encoded += fmt::format("{:02x}", byte);
   return encoded;
@@ -123,6 +125,8 @@ JobRequest decode_request(const std::string& text) {
       case 'p': request.optimistic = true; break;
       case 'u': request.summary = true; break;
       case 'g': request.group = true; break;
+      case 'h': request.shared = true; break;
+      case 'c': request.spill = word.substr(1); break;
       default: garbled();
     }
   }

@@ -41,7 +41,9 @@ struct JobRequest {
   std::string replicas;
   Claims claims;  // These travel on their own.
   bool optimistic = false;
-  bool group = false;                 // Even if nothing else needs one.
+  bool group = false;  // Even if nothing else needs one.
+  bool shared = false;
+  std::string spill;                  // As typed.
   std::vector<std::string> stage_in;  // As typed, before any expansion.
   std::vector<std::string> stage_out;
   bool preload = true;

@@ -31,11 +31,11 @@ void check_staging(const JobRequest& request, bool has_scratch) {
     return !text.starts_with('@') || (text.find('%') == std::string::npos && access(&text[1], F_OK) == 0);
   };
   const std::string mount = "/$HEADPOND_DIR";
-  for (const std::string& text : request.stage_in) {
-    if (is_readable_now(text)) sort_routes({text}, Direction::kIn, mount, {}, loans, has_scratch);
-  }
-  for (const std::string& text : request.stage_out) {
-    if (is_readable_now(text)) sort_routes({text}, Direction::kOut, mount, {}, loans, has_scratch);
+  for (const Direction direction : {Direction::kIn, Direction::kOut}) {
+    for (const std::string& text : direction == Direction::kIn ? request.stage_in : request.stage_out) {
+      if (is_readable_now(text))
+        sort_routes({text}, direction, mount, {}, loans, has_scratch, request.shared);
+    }
   }
 }
 
@@ -71,6 +71,8 @@ int submit_job(const Words& options) {
       request.summary = true;
     } else if (name == "bb-group") {
       request.group = true;
+    } else if (name == "bb-shared") {
+      request.shared = true;
     } else if (name == "bb-darshan") {
       darshan = true;
     } else if (value.empty() || value == "@") {
@@ -79,6 +81,8 @@ int submit_job(const Words& options) {
       request.size = value;
     } else if (name == "bb-medium") {
       request.pool = value;
+    } else if (name == "bb-spill") {
+      request.spill = value;
     } else if (name == "bb-replicas") {
       request.replicas = value;
     } else if (name == "bb-replication") {
@@ -109,7 +113,8 @@ int submit_job(const Words& options) {
     if (!request.has_directives && options.size() == 1) return 0;  // They were below the first command.
   }
   const bool has_scratch = request.claims.empty() || request.group || !request.size.empty() ||
-                           !request.pool.empty() || !request.replicas.empty();
+                           !request.pool.empty() || !request.replicas.empty() || request.shared ||
+                           !request.spill.empty();
   const Space space =
       has_scratch ? choose_space(site, request.pool, request.size, request.replicas) : Space{};
   if (has_mode && request.replicas.empty())
@@ -129,7 +134,7 @@ int submit_job(const Words& options) {
   }
   print_variable(kSpaceVariable, has_scratch ? encode_space(space) : kNoSpace);
   print_variable(kRequestVariable, encoded);
-  if (request.group || space.replicas > 0 || (has_scratch && !request.stage_in.empty()))
+  if (request.group || request.shared || space.replicas > 0 || (has_scratch && !request.stage_in.empty()))
     print_variable(kSecretVariable, make_secret());
   if (request.has_directives) print_variable("HEADPOND_DATAWARP", "1");
   return 0;
