@@ -4,6 +4,7 @@
 #include "fs/open_file.h"
 #include "fs/os.h"
 #include "fs/range_lock.h"
+#include "fs/shared_contents.h"
 
 namespace headpond::fs {
 namespace {
@@ -55,7 +56,9 @@ Status lend_to_read(Session& session, Description description, uint64_t offset, 
                     Callback<Status(const MappedRun&)> take) {
   const Opened opened(session.volume(), description);
   if (!opened.readable()) return EBADF;
-  const Status refusal = with_inode(session, opened.file.node, [&](const Handle& /*file*/) {
+  const Status refusal = with_inode(session, opened.file.node, [&](const Handle& file) {
+    if (involves_others(session, file) && need_bytes(session, file, offset, offset + length) != 0)
+      return ENOTSUP;
     return can_lend(opened, offset, length) ? 0 : ENOTSUP;
   });
   if (refusal != 0) return refusal;
@@ -75,6 +78,7 @@ Status lend_to_write(Session& session, Description description, uint64_t offset,
   const Status error = with_drained(session, opened.file, [&] {
     const bool aligned = offset % kBlockBytes == 0 && (end % kBlockBytes == 0 || end == inode.size.get());
     if (!aligned || !can_lend(opened, offset, length)) return ENOTSUP;
+    if (involves_others(session, opened.file)) return ENOTSUP;  // The daemon may cache bytes there meanwhile.
     return reserve(session, inode, offset, round_up(end, kBlockBytes));
   });
   return error != 0 ? error : report(session.volume(), inode, offset, end, false, take);
@@ -101,7 +105,7 @@ Status finish_lent_write(Session& session, Description description, uint64_t off
     touch_modified(volume, inode, os::now());
     Transaction(session).commit(
         {.operation = Operation::kWrite, .node = opened.file.node, .offset = offset, .length = length});
-    return 0;
+    return involves_others(session, opened.file) ? record_write(session, opened.file, offset, end, true) : 0;
   });
   if (error == 0) count(session.slot().bytes_written, length);
   return error;

@@ -4,6 +4,7 @@
 #include "fs/open_file.h"
 #include "fs/os.h"
 #include "fs/range_lock.h"
+#include "fs/shared_contents.h"
 
 namespace headpond::fs {
 namespace {
@@ -106,6 +107,10 @@ Status map_range(Session& session, Description description, uint64_t offset, uin
   if (const Status error = with_drained(session, opened.file,
                                         [&] { return materialize(session, opened.file, offset, end); })) {
     return error;
+  }
+  if (involves_others(session, opened.file)) {
+    if (const Status error = prepare_shared_mapping(session, opened.file, offset, end, opened.writable()))
+      return error;
   }
 
   return for_each_run(session.volume(), *opened.file.inode, offset, end, take);

@@ -3,14 +3,15 @@
 #include "fs/extents.h"
 #include "fs/file.h"
 #include "fs/open_file.h"
+#include "fs/shared_contents.h"
 
 namespace headpond::fs {
 namespace {
 
 // An extent may be freed and used again while it is being copied. Then that piece is read again.
-uint64_t read_at(Session& session, const Handle& file, BufferCursor buffers, const uint64_t offset) {
+uint64_t read_at(Session& session, const Handle& file, BufferCursor buffers, const uint64_t offset,
+                 const uint64_t end) {
   const Volume& volume = session.volume();
-  const uint64_t end = offset + buffers.total();
   uint64_t at = offset;
   while (at < end) {
     const ReadCheck check(session, file.shadow->lock);
@@ -34,7 +35,11 @@ uint64_t read_at(Session& session, const Handle& file, BufferCursor buffers, con
 }
 
 Result<uint64_t> find_data_or_hole(Session& session, const Handle& file, int64_t offset, bool data) {
-  const LockScope locked(session, file.shadow->lock);
+  LockScope locked(session, file.shadow->lock);
+  if (involves_others(session, file)) {
+    locked.release();
+    return seek_shared(session, file, offset, data);
+  }
   const uint64_t size = file.inode->size.get();
   auto at = static_cast<uint64_t>(offset);
   if (at >= size) return Error{ENXIO};
@@ -49,19 +54,30 @@ Result<uint64_t> find_data_or_hole(Session& session, const Handle& file, int64_t
 
 }  // namespace
 
+Result<uint64_t> read_own_copy(Session& session, const Handle& file, BufferCursor buffers, uint64_t offset,
+                               uint64_t end) {
+  return read_at(session, file, buffers, offset, end);
+}
+
 Result<size_t> read(Session& session, Description description, std::span<const iovec> buffers,
                     int64_t offset) {
   const Opened opened(session.volume(), description);
   if (!opened.readable()) return Error{EBADF};
   const BufferCursor cursor(buffers);
   const bool shared = offset == kSharedOffset;
-  uint64_t done;
+  uint64_t done = 0;
   for (;;) {
     const uint64_t start = shared ? opened.record.offset.get() : offset;
     if (start > kMaxFileBytes - cursor.total()) return Error{EINVAL};
     if (cursor.total() == 0) return 0;
     if (opened.record.type.get() != S_IFREG) return Error{EISDIR};
-    done = read_at(session, opened.file, cursor, start);
+    if (!involves_others(session, opened.file))
+      done = read_at(session, opened.file, cursor, start, start + cursor.total());
+    if (involves_others(session, opened.file)) [[unlikely]] {  // Perhaps only since that read began.
+      const Result<uint64_t> got = read_shared(session, opened.file, cursor, start);
+      if (!got) return Error{got.error()};
+      done = *got;
+    }
     if (!shared || done == 0 || opened.record.offset.replace(start, start + done)) break;
   }
   if ((opened.flags & O_NOATIME) == 0) touch_accessed(session.volume(), *opened.file.inode);
@@ -80,6 +96,8 @@ Result<uint64_t> seek(Session& session, Description description, int64_t offset,
     if (whence == SEEK_CUR) {
       after += before;
     } else if (whence == SEEK_END && regular) {
+      if (const Status error = involves_others(session, opened.file) ? learn_size(session, opened.file) : 0)
+        return Error{error};
       after += opened.file.inode->size.get();
     } else if ((whence == SEEK_DATA || whence == SEEK_HOLE) && regular) {
       const Result<uint64_t> found = find_data_or_hole(session, opened.file, offset, whence == SEEK_DATA);

@@ -6,6 +6,7 @@
 #include "fs/open_file.h"
 #include "fs/os.h"
 #include "fs/range_lock.h"
+#include "fs/shared_contents.h"
 
 namespace headpond::fs {
 namespace {
@@ -78,18 +79,31 @@ Status may_resize(const Credentials& who, const Handle& file) {
 }  // namespace
 
 // The size changes in one store. What lies past it is undefined, and is freed afterwards.
+Status resize_own_copy(Session& session, const Handle& file, uint64_t size) {
+  const bool grows = size > file.inode->size.get();
+  begin_change(file.shadow->lock);
+  set_size(session, file, size);
+  if (grows) return 0;
+  if (file.shadow->pins.get() != 0) file.shadow->flags.set(file.shadow->flags.get() | Shadow::kOverhang);
+  clear(session, file, size, kPastAnyFile);
+  return 0;
+}
+
+Status clear_own_copy(Session& session, const Handle& file, uint64_t first, uint64_t end) {
+  begin_change(file.shadow->lock);
+  clear(session, file, first, end);
+  return 0;
+}
+
 Status resize(Session& session, const Handle& file, uint64_t size, bool privileged) {
   if (session.volume().read_only()) return EROFS;
-  return with_drained(session, file, [&] {
-    const bool grows = size > file.inode->size.get();
+  const Status status = with_drained(session, file, [&] {
+    if (involves_others(session, file)) return kForTheHome;
     note_modified(session, file, privileged);
-    begin_change(file.shadow->lock);
-    set_size(session, file, size);
-    if (grows) return 0;
-    if (file.shadow->pins.get() != 0) file.shadow->flags.set(file.shadow->flags.get() | Shadow::kOverhang);
-    clear(session, file, size, kPastAnyFile);
-    return 0;
+    return resize_own_copy(session, file, size);
   });
+  return status == kForTheHome ? change_at_home(session, file, ContentsVerb::kResize, size, 0, privileged)
+                               : status;
 }
 
 void trim_overhang(Session& session, const Handle& file) {
@@ -117,6 +131,10 @@ Status truncate(Session& session, Description description, int64_t size) {
 Status truncate(Session& session, const Credentials& who, Node node, int64_t size) {
   if (size < 0) return EINVAL;
   const Handle file(session.volume(), node);
+  if (involves_others(session, file)) {
+    const Status error = with_inode(session, node, [&](const Handle&) { return need_attributes(session, file); });
+    if (error != 0) return error;
+  }
   const Status refusal = may_resize(who, file);
   return refusal != 0 ? refusal : resize(session, file, size, who.privileged);
 }
@@ -133,7 +151,9 @@ Status allocate(Session& session, Description description, int mode, int64_t off
   if ((mode & ~kPunch) != 0) return EOPNOTSUPP;
 
   const Handle& file = opened.file;
-  return with_drained(session, file, [&] {
+  const bool privileged = opened.record.privileged.get() != 0;
+  const Status status = with_drained(session, file, [&] {
+    if (involves_others(session, file)) return kForTheHome;
     if (mode == kPunch) {
       begin_change(file.shadow->lock);
       clear(session, file, offset, end);
@@ -141,7 +161,7 @@ Status allocate(Session& session, Description description, int mode, int64_t off
                    fill_holes(session, file, round_down(offset, kBlockBytes), round_up(end, kBlockBytes))) {
       return error;
     }
-    note_modified(session, file, opened.record.privileged.get() != 0);
+    note_modified(session, file, privileged);
     if (mode == 0 && end > file.inode->size.get()) set_size(session, file, end);
     Transaction(session).commit({.operation = Operation::kAllocate,
                                  .node = file.node,
@@ -149,6 +169,10 @@ Status allocate(Session& session, Description description, int mode, int64_t off
                                  .length = end - offset});
     return 0;
   });
+  if (status != kForTheHome) return status;
+  // Nothing is set aside, since any node may write the range, and to a pool of its own.
+  if (mode == kPunch) return change_at_home(session, file, ContentsVerb::kPunch, offset, end, privileged);
+  return mode == 0 ? change_at_home(session, file, ContentsVerb::kExtend, end, 0, privileged) : 0;
 }
 
 // A file's metadata is spread over the pool, and the kernel writes only pages that are dirty.
@@ -161,6 +185,7 @@ Status sync(Session& session, Description description) {
       return 0;
     });
   }
+  if (const Status error = publish_writes(session, opened.file)) return error;
   return session.volume().sync();
 }
 

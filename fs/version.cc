@@ -2,6 +2,7 @@
 
 #include "fs/open_file.h"
 #include "fs/range_lock.h"
+#include "fs/sharing.h"
 
 namespace headpond::fs {
 
@@ -9,6 +10,7 @@ Result<FileVersion> version_of(Session& session, Node node) {
   const Handle file(session.volume(), node);
   FileVersion version{};
   const Status error = with_drained(session, file, [&] {
+    if (const Status wanted = need_attributes(session, file)) return wanted;
     version = {file.inode->changes.get(), (file.shadow->flags.get() & Shadow::kMapped) != 0};
     return 0;
   });

@@ -3,6 +3,7 @@
 #include "fs/entry.h"
 #include "fs/extents.h"
 #include "fs/os.h"
+#include "fs/shared_contents.h"
 
 namespace headpond::fs {
 namespace {
@@ -13,11 +14,14 @@ static_assert(kMaxWholeFileBytes == level_bytes(1));
 Status copy_out(Session& session, const Credentials& who, const Handle& file, std::span<char> buffer,
                 uint64_t& size) {
   const Volume& volume = session.volume();
+  if (const Status wanted = need_attributes(session, file)) return wanted;
   if (!permits(who, *file.inode, R_OK)) return EACCES;
   if (!S_ISREG(file.inode->mode.get())) return file.is_directory() ? EISDIR : kSpecialFile;
   size = file.inode->size.get();
   const uint64_t end = std::min(size, buffer.size());
   if (end > kMaxWholeFileBytes) return EFBIG;
+  if (const Status wanted = involves_others(session, file) ? need_bytes(session, file, 0, end) : 0)
+    return wanted;
   for (uint64_t at = 0; at < end;) {
     const Span span = find_span(volume, *file.inode, at);
     const uint64_t length = std::min(span.end, end) - at;

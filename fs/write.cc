@@ -9,6 +9,7 @@
 #include "fs/open_file.h"
 #include "fs/os.h"
 #include "fs/range_lock.h"
+#include "fs/shared_contents.h"
 
 namespace headpond::fs {
 namespace {
@@ -19,18 +20,22 @@ constexpr uint64_t kMaxLockedAppendBytes = 16384;
 
 class Write {
  public:
-  Write(Session& session, const Opened& opened, BufferCursor buffers, int64_t offset, bool append)
+  // `caches`: these are another node's bytes, so the file itself does not change.
+  Write(Session& session, OpenFile& record, const Handle& file, BufferCursor buffers, int64_t offset,
+        bool append, bool caches = false)
       : session_(session),
         volume_(session.volume()),
-        opened_(opened),
-        file_(opened.file),
-        inode_(*opened.file.inode),
+        record_(record),
+        file_(file),
+        inode_(*file.inode),
         buffers_(buffers),
         requested_(offset),
-        append_(append) {}
+        append_(append),
+        caches_(caches) {}
 
   uint64_t offset() const { return offset_; }
   uint64_t end() const { return end_; }
+  Status unrecorded() const { return unrecorded_; }  // Why other nodes will not hear of it, or 0.
 
   Status attempt() {
     LockScope locks(session_, file_.shadow->lock);
@@ -39,9 +44,16 @@ class Write {
       drain_writers(session_, file_, [this] { return writer_in_the_way(); });
     }
     if (offset_ == end_) return EFBIG;
-    if (const Status error = reserve(); error != 0 && offset_ == end_) return error;
-    touch_modified(volume_, inode_, os::now());
-    if ((inode_.mode.get() & (S_ISUID | S_ISGID)) != 0 && opened_.record.privileged.get() == 0) [[unlikely]] {
+    if (is_known(file_)) [[unlikely]] {
+      if (const Status refusal = admit()) return refusal;
+    }
+    if (const Status error = reserve()) [[unlikely]] {
+      if (!std::exchange(sought_room_, true) && want_cache_dropped(session_, buffers_.total()) != 0)
+        return kWanted;
+      if (offset_ == end_) return error;
+    }
+    if (!caches_) touch_modified(volume_, inode_, os::now());
+    if ((inode_.mode.get() & (S_ISUID | S_ISGID)) != 0 && record_.privileged.get() == 0) [[unlikely]] {
       drop_set_id(volume_, inode_);
     }
 
@@ -52,7 +64,7 @@ class Write {
     } else {
       let_go(locks);
       copy();
-      if (unwritten_ || end_ > size) {
+      if (unwritten_ || end_ > size || is_known(file_)) {
         lock(session_, file_.shadow->lock);
         publish(locks);
       } else {
@@ -64,6 +76,11 @@ class Write {
   }
 
  private:
+  Status admit() {
+    if (caches_) return admit_cached(session_, file_, offset_, end_);
+    return session_.sees_own_copy() ? 0 : admit_write(session_, file_, append_);
+  }
+
   // Also settles where the write goes, which may depend on what others wrote meanwhile.
   uint32_t writer_in_the_way() {
     for (offset_ = place();;) {
@@ -77,7 +94,7 @@ class Write {
 
   uint64_t place() const {
     if (append_) return inode_.size.get();
-    return requested_ == kSharedOffset ? opened_.record.offset.get() : requested_;
+    return requested_ == kSharedOffset ? record_.offset.get() : requested_;
   }
 
   void let_go(LockScope& locks) {
@@ -129,6 +146,7 @@ class Write {
   uint64_t worth_taking(uint64_t at) const {
     const uint64_t needed = round_up(end_, kBlockBytes) - round_down(at, kBlockBytes);
     const uint64_t size = inode_.size.get();
+    if (is_known(file_) && !append_) return needed;  // What follows may be another node's part.
     return offset_ <= size && at >= size ? std::max(needed, inode_.allocated.get() / 8) : needed;
   }
 
@@ -204,15 +222,18 @@ class Write {
     if (unwritten_) mark_written();
     Transaction transaction(session_);
     if (end_ > inode_.size.get()) transaction.set(inode_.size, end_);
-    if (requested_ == kSharedOffset) transaction.set(opened_.record.offset, end_);
+    if (requested_ == kSharedOffset) transaction.set(record_.offset, end_);
     transaction.commit(change());
+    if (involves_others(session_, file_) && !caches_) [[unlikely]] {
+      unrecorded_ = record_write(session_, file_, offset_, end_, record_.privileged.get() != 0);
+    }
   }
 
   // The offset is not staged: with no lock to keep them out, others may have moved it on by the time that a
   // repairer would store it again.
   void commit_unlocked() {
     Transaction(session_).commit(change());
-    if (requested_ == kSharedOffset) opened_.record.offset.set(end_);
+    if (requested_ == kSharedOffset) record_.offset.set(end_);
   }
 
   Change change() const {
@@ -221,16 +242,17 @@ class Write {
 
   Session& session_;
   Volume& volume_;
-  const Opened& opened_;
+  OpenFile& record_;
   const Handle& file_;
   Inode& inode_;
   BufferCursor buffers_;
   const int64_t requested_;
-  const bool append_;
+  const bool append_, caches_;
 
   uint64_t offset_ = 0, end_ = 0;
   uint64_t claimed_first_ = 0, claimed_end_ = 0;
-  bool unwritten_ = false;
+  bool unwritten_ = false, sought_room_ = false;
+  Status unrecorded_ = 0;
   Span first_span_{};
 };
 
@@ -246,15 +268,27 @@ Result<size_t> write(Session& session, Description description, std::span<const 
   if (end != nullptr) *end = start;
   if (cursor.total() == 0) return 0;
 
-  Write write(session, opened, cursor, offset, append || (opened.flags & O_APPEND) != 0);
+  Write write(session, opened.record, opened.file, cursor, offset, append || (opened.flags & O_APPEND) != 0);
   if (const Status error = until_done(session, [&] { return write.attempt(); })) return Error{error};
+  if (write.unrecorded() != 0) return Error{write.unrecorded()};
   const uint64_t done = write.end() - write.offset();
   if (end != nullptr) *end = write.end();
   count(session.slot().bytes_written, done);
   if ((opened.flags & O_DSYNC) != 0) [[unlikely]] {
+    if (const Status error = publish_writes(session, opened.file, 0, 0)) return Error{error};
     if (const Status error = session.volume().sync()) return Error{error};
   }
   return done;
+}
+
+Result<uint64_t> cache_in_own_copy(Session& session, const Handle& file, std::string_view bytes,
+                                   uint64_t offset) {
+  OpenFile record{};
+  record.privileged.set(1);
+  const iovec buffer{const_cast<char*>(bytes.data()), bytes.size()};
+  Write write(session, record, file, BufferCursor({&buffer, 1}), static_cast<int64_t>(offset), false, true);
+  if (const Status error = until_done(session, [&] { return write.attempt(); })) return Error{error};
+  return write.end() - offset;
 }
 
 }  // namespace headpond::fs
