@@ -49,11 +49,14 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Usage, peak_used_bytes, staged)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(SharingStatus, seat, messages_sent, messages_received,
                                                 leases_granted, leases_recalled, leases_lent, copies,
                                                 publications, remote_bytes_read, bytes_served, error)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(SpillPlan, directory, file, temporary)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(SpillStatus, file, spilled_bytes, room_bytes, bytes_out,
+                                                bytes_in)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Record, pool, size_bytes, force_flush, mount, mount_mode,
                                                 fuse, bandwidth, job, started_ns, ends_with_users, staged_in,
                                                 changes_after_stage_in, stage_out, failed_stage_out, failure,
                                                 group, failover, replication, persistent, beside, gate,
-                                                profiling, monitor, shared)
+                                                profiling, monitor, shared, spill)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(TransferOptions, verify, dry_run, watch, keep, bandwidth,
                                                 include, exclude, reach, from_node, to_node)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Order, stage_in, stage_out, options)
@@ -67,7 +70,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TransferStatus, id, state, direction, route, 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SavedTransfer, status, order, told)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(BufferStatus, name, state, record, pid, medium, used_bytes,
                                                 activity, transfers, group, failover, chain, held,
-                                                retained_bytes, usage, sharing)
+                                                retained_bytes, usage, sharing, spill)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reply, exit_status, message, stopped, totals, status, transfers,
                                    would_copy, is_progress)
 

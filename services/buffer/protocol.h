@@ -57,6 +57,7 @@ struct BufferStatus {
   uint64_t retained_bytes = 0;
   Usage usage;
   SharingStatus sharing;
+  SpillStatus spill;
 };
 
 struct Reply {

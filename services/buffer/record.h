@@ -9,6 +9,7 @@
 #include "services/persistent/use.h"
 #include "services/replication/types.h"
 #include "services/sharing/plan.h"
+#include "services/spill/plan.h"
 
 namespace headpond::services {
 
@@ -45,6 +46,7 @@ struct Record {
   Profiling profiling;
 
   bool shared = false;  // It has a shared tree.
+  SpillPlan spill;
 };
 
 }  // namespace headpond::services

@@ -70,10 +70,18 @@ Json json_of(const Usage& usage) {
 }
 
 Json json_of(const Rates& rates) {
-  return {{"interval_seconds", rates.seconds},         {"bytes_read", rates.bytes_read},
-          {"bytes_written", rates.bytes_written},      {"operations", rates.operations},
-          {"bytes_staged_in", rates.bytes_staged_in},  {"bytes_staged_out", rates.bytes_staged_out},
-          {"bytes_replicated", rates.bytes_replicated}};
+  return {{"interval_seconds", rates.seconds},
+          {"bytes_read", rates.bytes_read},
+          {"bytes_written", rates.bytes_written},
+          {"operations", rates.operations},
+          {"bytes_staged_in", rates.bytes_staged_in},
+          {"bytes_staged_out", rates.bytes_staged_out},
+          {"bytes_replicated", rates.bytes_replicated},
+          {"messages", rates.messages},
+          {"remote_bytes_read", rates.remote_bytes_read},
+          {"bytes_served", rates.bytes_served},
+          {"bytes_spilled_out", rates.bytes_spilled_out},
+          {"bytes_spilled_in", rates.bytes_spilled_in}};
 }
 
 Json json_of(const GroupStatus& group) {
@@ -192,6 +200,15 @@ Json json_of_sharing(const BufferStatus& status) {
           {"error", text_or_null(sharing.error)}};
 }
 
+Json json_of(const SpillStatus& spill) {
+  if (spill.file.empty()) return {};
+  return {{"file", spill.file},
+          {"spilled_bytes", spill.spilled_bytes},
+          {"room_bytes", spill.room_bytes},
+          {"bytes_out", spill.bytes_out},
+          {"bytes_in", spill.bytes_in}};
+}
+
 std::string metrics_url(const BufferStatus& status) {
   const std::string& address = status.record.monitor.address;
   return status.pid == 0 || address.empty() ? "" : "http://" + address + "/metrics";
@@ -212,6 +229,7 @@ Json json_of(const BufferStatus& status) {
           {"peak_used_bytes", served ? Json(status.usage.peak_used_bytes) : Json()},
           {"operations", served ? json_of(status.activity) : Json()},
           {"staged", served ? json_of(status.usage) : Json()},
+          {"spill", json_of(status.spill)},
           {"metrics", text_or_null(metrics_url(status))},
           {"persistent", json_of_persistent(status)},
           {"beside", json_of(status.record.beside)},
@@ -329,6 +347,12 @@ void report_status(const BufferStatus& status, Format format) {
     print_field("operations",
                 fmt::format("{} opens, {} creates, {} removes, {} renames, {} other changes", done.opens,
                             done.creates, done.removes, done.renames, done.other_changes));
+  }
+  if (const SpillStatus& spill = status.spill; !spill.file.empty()) {
+    print_field("spilled", fmt::format("{} in {}, with {} free there", format_size(spill.spilled_bytes),
+                                       shell_quote(spill.file), format_size(spill.room_bytes)));
+    print_field("moved",
+                fmt::format("{} out, {} back in", format_size(spill.bytes_out), format_size(spill.bytes_in)));
   }
   if (const std::string url = metrics_url(status); !url.empty()) print_field("metrics", url);
   print_persistent(status);

@@ -25,6 +25,7 @@ struct Settings {
   bool darshan = false;
   bool shared = false;
   std::string spill;
+  std::string spill_file;  // Its name, for a caller that will remove it. No setting gives it.
   std::vector<std::string> stage_in;
   std::vector<std::string> stage_out;
   Placeholders placeholders;

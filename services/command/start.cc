@@ -51,6 +51,15 @@ Request make_request(const Settings& settings, const std::string& mount) {
   return request;
 }
 
+void check_spill_directory(const std::string& directory, const Home& home, const std::string& mount) {
+  const bool is_inside = is_within(directory, mount) || is_within(directory, home.path());
+  if (!is_inside && faccessat(AT_FDCWD, (directory + "/.").c_str(), W_OK | X_OK, AT_EACCESS) == 0) return;
+  const std::string cause = is_inside ? "it is in the buffer" : error_text(errno);
+  throw Failure(
+      fmt::format("cannot spill to {}: {}\nGive --spill a directory outside the buffer that you can write.",
+                  shell_quote(directory), cause));
+}
+
 Record make_record(const Home& home, const Settings& settings, const std::string& mount) {
   Record record{.pool = settings.pool.empty() ? home.pool_path() : canonical_path(settings.pool),
                 .force_flush = variable("PMEM_IS_PMEM_FORCE") == "1",
@@ -75,6 +84,11 @@ Record make_record(const Home& home, const Settings& settings, const std::string
   record.replication.prefault = settings.prefault;
   plan_replication(record, home.path(), settings.size_bytes);
   plan_failover(record, settings.failover);
+  record.spill = plan_spill(settings.spill, {.pool_is_named = !settings.pool.empty(),
+                                             .has_replicas = record.replication.replicas > 0,
+                                             .is_persistent = !record.persistent.name.empty()});
+  if (record.spill.is_wanted()) check_spill_directory(record.spill.directory, home, mount);
+  if (!settings.spill_file.empty()) record.spill.file = settings.spill_file;
   record.monitor = settings.monitor;
   if (settings.darshan) record.profiling = plan_profiling(mount);
   return record;

@@ -4,8 +4,10 @@
 #include <sys/sysmacros.h>
 
 #include <algorithm>
+#include <future>
 
 #include "fs/retention.h"
+#include "fs/sharing.h"
 #include "services/base/failure.h"
 #include "services/base/system.h"
 #include "services/base/text.h"
@@ -15,6 +17,8 @@
 #include "services/persistent/placing.h"
 #include "services/persistent/serving.h"
 #include "services/replication/plan.h"
+#include "services/sharing/agreement.h"
+#include "services/sharing/seats/seating.h"
 
 namespace headpond::services {
 namespace {
@@ -65,6 +69,7 @@ std::string remove_buffer(const Home& home, const Record& record, fs::Pool* pool
   if (pool != nullptr && pool->close(error)) error.clear();
   restore_mount_point(record);
   remove_replicas(record.replication);
+  remove_spill(record.spill);
   if (const std::string more = stop_beside(home, record); !more.empty())
     error += (error.empty() ? "" : "\n") + more;
   if (!record.failover.host.empty()) unlink(record.pool.c_str());
@@ -81,12 +86,18 @@ Buffer::Buffer(Home home, Record record, fs::Pool& pool, bool is_new, std::strin
       record_(std::move(record)) {
   const bool is_stand_in = !record_.failover.host.empty();
   serve_metrics(is_new, notes);
-  if (!is_stand_in) join_group(is_new);
-  mount(notes);
-  housekeeper_.emplace(pool_, meter_);
-  if (!is_stand_in) {
-    start_services(is_new, notes);
-    return;
+  try {
+    start_answering();
+    if (!is_stand_in) join_group(is_new);
+    mount(notes);
+    housekeeper_.emplace(pool_, meter_);
+    if (!is_stand_in) {
+      start_services(is_new, notes);
+      return;
+    }
+  } catch (const std::exception&) {
+    stop_answering();
+    throw;
   }
   // A transport takes longer to start than all the rest, and the lost node's files can be used without it.
   std::thread([this, is_new] {
@@ -99,6 +110,34 @@ Buffer::Buffer(Home home, Record record, fs::Pool& pool, bool is_new, std::strin
       _exit(kExitFailure);
     }
   }).detach();
+}
+
+// A pool that has had a shared tree or a cold tier keeps it.
+void Buffer::start_answering() {
+  fs::Volume& volume = pool_.volume();
+  spill_ = Spill::open(volume, record_.spill);
+  const bool is_shared = fs::has_shared_tree(volume);
+  if (!spill_ && !is_shared) return;
+  // What the shared tree starts from may have been spilled, and programs may be asking already.
+  std::promise<void> opened;
+  const auto shared = [this, is_open = opened.get_future().share()](Inquiry& inquiry) {
+    is_open.wait();
+    return sharing_ ? sharing_->answer(inquiry) : EIO;
+  };
+  const auto spilled = [this](Inquiry& inquiry) { return spill_ ? spill_->answer(inquiry) : EIO; };
+  receptionist_.emplace(volume, Receptionist::Answers{shared, shared, shared, spilled});
+  if (is_shared && !record_.shared) update_record(plan_sharing);
+  if (is_shared) sharing_.emplace(volume, holder_.get(), record_);
+  opened.set_value();
+}
+
+// Calls that wait for another node must end before the mount can, and those of the mount before the answers.
+void Buffer::stop_answering() {
+  if (sharing_) sharing_->end_waiting();
+  mount_.reset();
+  if (sharing_) sharing_->stop();
+  if (spill_) spill_->close();
+  receptionist_.reset();
 }
 
 void Buffer::start_services(bool is_new, std::string& notes) {
@@ -123,16 +162,20 @@ void Buffer::start_services(bool is_new, std::string& notes) {
 }
 
 void Buffer::join_group(bool is_new) {
-  if (!record_.group.is_wanted()) return;
+  GroupPlan plan = record().group;
+  plan.is_shared = sharing_.has_value();
   try {
-    group_.emplace(record_.group, home_.path());
+    if (plan.is_wanted()) announce_sharing(group_.emplace(plan, home_.path()), plan.is_shared);
   } catch (const std::exception& error) {
+    const auto* failure = dynamic_cast<const Failure*>(&error);
+    const bool is_needed = !plan.optional || (failure != nullptr && failure->exit_status() == kExitUsage);
     // A daemon that starts again has data to save. But without its chain it could acknowledge no sync.
-    if (!record_.group.optional && (is_new || record_.replication.replicas > 0)) throw;
+    if (is_needed && (is_new || record_.replication.replicas > 0)) throw;
     write_log(std::string("going on without a group: ") + error.what());
   }
   if (record_.replication.replicas > 0 && group_)
     replication_.emplace(pool_.volume(), record_.replication, home_.path(), *group_);
+  if (sharing_) sharing_->join(group_ ? &*group_ : nullptr, plan);
 }
 
 void Buffer::serve_metrics(bool is_new, std::string& notes) {
@@ -172,6 +215,7 @@ void Buffer::mount(std::string& notes) {
 Reply Buffer::handle(const Request& request, const Caller& caller) {
   if (request.record_only) return {.status = {.name = home_.name(), .record = record()}};
   started_.wait();
+  if (!sharing_) refuse_shared_routes(request.stage_in, request.stage_out);
   Reply reply;
   switch (request.verb) {
     case Verb::kStatus: return {.status = status()};
@@ -221,6 +265,8 @@ BufferStatus Buffer::own_status() const {
                       .activity = volume.activity()};
   meter_.note_use(status.used_bytes);
   status.usage = meter_.usage();
+  if (sharing_) status.sharing = sharing_->status();
+  if (spill_) status.spill = spill_->status();
   status.record.size_bytes = volume.size_bytes();
   return status;
 }
@@ -367,10 +413,16 @@ bool Buffer::holds_nothing_new(const Record& record, const std::vector<Route>& f
 
 Reply Buffer::remove(Exclusive lock, Reply reply) {
   stopping_ = true;
+  if (sharing_) {
+    sharing_->seats().leave();
+    sharing_->end_waiting();
+  }
   stager_->cancel_all();
   reply = advised(reply, true);
   reply.status = own_status();
-  mount_.reset();
+  if (const std::string& error = reply.status.sharing.error; !error.empty())
+    reply.message += (reply.message.empty() ? "" : "\n") + error;
+  stop_answering();
   housekeeper_.reset();
   if (failover_) failover_->close();
   if (replication_) {

@@ -7,12 +7,15 @@
 #include "services/base/volume_access.h"
 #include "services/buffer/home.h"
 #include "services/daemon/housekeeper.h"
+#include "services/daemon/receptionist.h"
 #include "services/daemon/stager.h"
 #include "services/failover/failover.h"
 #include "services/fuse/mount.h"
 #include "services/group/group.h"
 #include "services/monitor/metrics.h"
 #include "services/replication/replication.h"
+#include "services/sharing/sharing.h"
+#include "services/spill/spill.h"
 
 namespace headpond::services {
 
@@ -37,11 +40,13 @@ class Buffer {
  private:
   using Exclusive = std::unique_lock<std::shared_mutex>;
 
+  void start_answering();
+  void stop_answering();
   void join_group(bool is_new);
   void start_services(bool is_new, std::string& notes);
   void serve_metrics(bool is_new, std::string& notes);
   void mount(std::string& notes);
-  BufferStatus own_status() const;  // Without its transfers, and all that concerns other nodes.
+  BufferStatus own_status() const;  // Without its transfers, its group and its chain.
   BufferStatus status() const;
   Reply prepare(const Request& request, const Caller& caller);
   Reply stage(const Request& request, const Caller& caller);
@@ -65,6 +70,9 @@ class Buffer {
   Meter meter_;
   std::optional<Group> group_;
   std::optional<Replication> replication_;
+  std::unique_ptr<Spill> spill_;
+  std::optional<Sharing> sharing_;
+  std::optional<Receptionist> receptionist_;
   std::optional<Housekeeper> housekeeper_;
   std::optional<FuseMount> mount_;
   std::optional<Stager> stager_;

@@ -65,10 +65,11 @@ std::unique_ptr<fs::Pool> open_pool(const Home& home, bool resume) {
   std::string error;
   std::unique_ptr<fs::Pool> pool =
       resume ? fs::Pool::resume(home.state_path(), error)
-             : fs::Pool::open({record->pool, home.state_path(), record->size_bytes, record->force_flush,
-                               mode_of(record->replication), record->replication.base,
-                               access_of(record->persistent), record->shared, false, find_topology()},
-                              error);
+             : fs::Pool::open(
+                   {record->pool, home.state_path(), record->size_bytes, record->force_flush,
+                    mode_of(record->replication), record->replication.base, access_of(record->persistent),
+                    record->shared, record->spill.is_wanted(), find_topology()},
+                   error);
   if (!pool) throw Failure(error);
   return pool;
 }

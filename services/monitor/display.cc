@@ -100,6 +100,24 @@ Row chain_row(const Reading& reading) {
           members};
 }
 
+Row sharing_row(const Reading& reading) {
+  const SharingStatus& sharing = reading.status.sharing;
+  const std::optional<Rates>& rates = reading.rates;
+  return {reading.status.name,
+          sharing.seat != 0 ? std::to_string(sharing.seat) : "-",
+          count_of(sharing.leases_lent),
+          rates ? count_of(rates->messages) : "-",
+          rates ? size_of(rates->remote_bytes_read) : "-",
+          rates ? size_of(rates->bytes_served) : "-"};
+}
+
+Row spill_row(const Reading& reading) {
+  const SpillStatus& spill = reading.status.spill;
+  const std::optional<Rates>& rates = reading.rates;
+  return {reading.status.name, format_size(spill.spilled_bytes), format_size(spill.room_bytes),
+          rates ? size_of(rates->bytes_spilled_out) : "-", rates ? size_of(rates->bytes_spilled_in) : "-"};
+}
+
 Row transfer_row(const Reading& reading, const TransferStatus& transfer) {
   return {reading.status.name,
           std::to_string(transfer.id),
@@ -144,15 +162,21 @@ uint64_t operation_count(const fs::Activity& activity) {
 std::vector<Line> tables_of(const std::vector<Reading>& readings) {
   std::vector<Row> buffers = {{"BUFFER", "STATE", "USED", "SIZE", "USE", "READ/s", "WRITTEN/s", "OPS/s"}};
   std::vector<Row> chains = {{"BUFFER", "CHAIN", "LAG", "FOR", "SENT/s", "REPLICAS"}};
+  std::vector<Row> trees = {{"BUFFER", "SEAT", "LEASES", "MESSAGES/s", "FETCHED/s", "SERVED/s"}};
+  std::vector<Row> spills = {{"BUFFER", "SPILLED", "ROOM", "OUT/s", "IN/s"}};
   std::vector<Row> transfers = {{"BUFFER", "ID", "STATE", "DONE", "", "COPIED/s", "TRANSFER"}};
   for (const Reading& reading : readings) {
     buffers.push_back(buffer_row(reading));
+    if (reading.status.record.shared && reading.status.pid != 0) trees.push_back(sharing_row(reading));
+    if (!reading.status.spill.file.empty()) spills.push_back(spill_row(reading));
     if (!reading.status.chain.state.empty()) chains.push_back(chain_row(reading));
     for (const TransferStatus& transfer : reading.status.transfers)
       transfers.push_back(transfer_row(reading, transfer));
   }
   std::vector<Line> lines;
   add_table(lines, buffers, {-1, -7, 9, 7, 4, 9, 9, 6});
+  add_table(lines, trees, {-1, 4, 6, 6, 9, 9});
+  add_table(lines, spills, {-1, 9, 9, 9, 9});
   add_table(lines, chains, {-1, -7, 9, 7, 9, -1});
   add_table(lines, transfers, {-1, 2, -7, 9, 4, 9, -1});
   for (const Reading& reading : readings) {
@@ -185,6 +209,14 @@ void tell_summary(const BufferStatus& status) {
                   counted(done.renames, "rename"), counted(done.other_changes, "other change")) +
       fmt::format("peak use    {} of {} ({})", format_size(peak), format_size(record.size_bytes),
                   share_of(peak, record.size_bytes));
+  if (const SharingStatus& sharing = status.sharing; record.shared) {
+    text += fmt::format("\nshared      {} sent, {} read from other nodes, {} served to them",
+                        counted(sharing.messages_sent, "message"), format_size(sharing.remote_bytes_read),
+                        format_size(sharing.bytes_served));
+  }
+  if (const SpillStatus& spill = status.spill; !spill.file.empty())
+    text += fmt::format("\nspilled     {} out, {} back in", format_size(spill.bytes_out),
+                        format_size(spill.bytes_in));
   for (const auto& [direction, sum] : status.usage.staged) {
     if (sum.nanoseconds + sum.files + sum.bytes == 0) continue;
     text += fmt::format("\n{:<11} {} in {}, {}", direction == "copy" ? "copied" : "staged " + direction,

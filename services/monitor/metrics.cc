@@ -116,6 +116,28 @@ void add_replication(Families& all, const BufferStatus& status) {
   all.begin("replica_sent_bytes_total", "Sent to the chain.").add(chain.sent_bytes);
 }
 
+void add_sharing(Families& all, const BufferStatus& status) {
+  if (!status.record.shared) return;
+  const SharingStatus& sharing = status.sharing;
+  all.begin("shared_messages_total", "Calls between nodes for the shared tree.")
+      .add(sharing.messages_sent, {{"direction", "sent"}})
+      .add(sharing.messages_received, {{"direction", "received"}});
+  all.begin("shared_leases", "Leases that other nodes hold from this one.").add(sharing.leases_lent);
+  all.begin("shared_grants_total", "Leases that this node has granted.").add(sharing.leases_granted);
+  all.begin("shared_recalls_total", "Leases that this node has recalled.").add(sharing.leases_recalled);
+  all.begin("shared_fetched_bytes_total", "Read from other nodes.").add(sharing.remote_bytes_read);
+  all.begin("shared_served_bytes_total", "Read from this node by others.").add(sharing.bytes_served);
+}
+
+void add_spill(Families& all, const SpillStatus& spill) {
+  if (spill.file.empty()) return;
+  all.begin("spilled_bytes", "Data that is in the spill file.").add(spill.spilled_bytes);
+  all.begin("spill_room_bytes", "Free space in the spill directory.").add(spill.room_bytes);
+  all.begin("spill_moved_bytes_total", "Moved out of the pool to the spill file, and back in.")
+      .add(spill.bytes_out, {{"direction", "out"}})
+      .add(spill.bytes_in, {{"direction", "in"}});
+}
+
 std::vector<Family> collect(const MetricsServer::Source& source) try {
   const std::optional<BufferStatus> status = source();
   if (!status) return {};
@@ -123,6 +145,8 @@ std::vector<Family> collect(const MetricsServer::Source& source) try {
   add_volume(all, *status);
   add_staging(all, *status);
   add_replication(all, *status);
+  add_sharing(all, *status);
+  add_spill(all, status->spill);
   return all.take();
 } catch (const std::exception& error) {
   write_log(std::string("cannot collect the metrics: ") + error.what());

@@ -17,6 +17,10 @@ uint64_t staged_bytes(const BufferStatus& status, const char* direction) {
   return found != status.usage.staged.end() ? found->second.bytes : 0;
 }
 
+uint64_t messages_of(const SharingStatus& sharing) {
+  return sharing.messages_sent + sharing.messages_received;
+}
+
 Rates rates_between(const BufferStatus& before, const BufferStatus& after, double seconds) {
   // A new daemon may count from a lower figure.
   const auto rate = [seconds](uint64_t from, uint64_t to) { return to > from ? (to - from) / seconds : 0; };
@@ -26,7 +30,12 @@ Rates rates_between(const BufferStatus& before, const BufferStatus& after, doubl
               .operations = rate(operation_count(before.activity), operation_count(after.activity)),
               .bytes_staged_in = rate(staged_bytes(before, "in"), staged_bytes(after, "in")),
               .bytes_staged_out = rate(staged_bytes(before, "out"), staged_bytes(after, "out")),
-              .bytes_replicated = rate(before.chain.sent_bytes, after.chain.sent_bytes)};
+              .bytes_replicated = rate(before.chain.sent_bytes, after.chain.sent_bytes),
+              .messages = rate(messages_of(before.sharing), messages_of(after.sharing)),
+              .remote_bytes_read = rate(before.sharing.remote_bytes_read, after.sharing.remote_bytes_read),
+              .bytes_served = rate(before.sharing.bytes_served, after.sharing.bytes_served),
+              .bytes_spilled_out = rate(before.spill.bytes_out, after.spill.bytes_out),
+              .bytes_spilled_in = rate(before.spill.bytes_in, after.spill.bytes_in)};
   for (const TransferStatus& transfer : after.transfers) {
     const auto earlier = std::ranges::find(before.transfers, transfer.id, &TransferStatus::id);
     rates.transfers[transfer.id] =

@@ -20,6 +20,11 @@ struct Rates {
   double bytes_staged_in = 0;
   double bytes_staged_out = 0;
   double bytes_replicated = 0;
+  double messages = 0;  // Of the shared tree, sent and received.
+  double remote_bytes_read = 0;
+  double bytes_served = 0;
+  double bytes_spilled_out = 0;
+  double bytes_spilled_in = 0;
   std::map<uint64_t, double> transfers;  // Bytes, by id.
 };
 

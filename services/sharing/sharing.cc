@@ -1,7 +1,5 @@
 #include "services/sharing/sharing.h"
 
-#include <utility>
-
 #include "services/sharing/agreement.h"
 #include "services/sharing/contents/contents.h"
 #include "services/sharing/locks/file_locks.h"
@@ -9,13 +7,12 @@
 
 namespace headpond::services {
 
-Sharing::Sharing(fs::Volume& volume, fs::Holder holder, const Record& record)
-    : log_(std::make_unique<LeaseLog>(volume, holder)),
-      seats_(Seating::open(*log_, record)),
-      leases_(Leases::open(volume, *log_, *seats_)),
-      contents_(Contents::open(volume, holder, *log_, *seats_, *leases_)),
-      file_locks_(FileLocks::open(volume, holder, *log_, *seats_, *leases_, *contents_)) {
-  leases_->start(*contents_, *file_locks_);
+Sharing::Sharing([[maybe_unused]] fs::Volume& volume, [[maybe_unused]] fs::Holder holder,
+                 [[maybe_unused]] const Record& record)
+    : log_(nullptr), seats_(nullptr), leases_(nullptr), contents_(nullptr), file_locks_(nullptr) {
+  if (!seats_) throw Failure("this build has no shared tree");
+  static Tenant none;
+  if (leases_) leases_->start(contents_ ? *contents_ : none, file_locks_ ? *file_locks_ : none);
 }
 
 Sharing::~Sharing() = default;
@@ -26,18 +23,19 @@ void Sharing::join(Group* group, const GroupPlan& plan) {
 }
 
 fs::Status Sharing::answer(Inquiry& inquiry) {
+  if (has_ended_waiting_) return EIO;
   switch (inquiry.ask.topic) {
-    case fs::Topic::kNames: return leases_->answer(inquiry);
-    case fs::Topic::kContents: return contents_->answer(inquiry);
-    case fs::Topic::kFileLocks: return file_locks_->answer(inquiry);
+    case fs::Topic::kNames: return leases_ ? leases_->answer(inquiry) : EIO;
+    case fs::Topic::kContents: return contents_ ? contents_->answer(inquiry) : EIO;
+    case fs::Topic::kFileLocks: return file_locks_ ? file_locks_->answer(inquiry) : EIO;
     default: return EIO;
   }
 }
 
 SharingStatus Sharing::status() const {
   const Seats::Counts messages = seats_->counts();
-  const Leases::Counts leases = leases_->counts();
-  const Contents::Counts contents = contents_->counts();
+  const Leases::Counts leases = leases_ ? leases_->counts() : Leases::Counts();
+  const Contents::Counts contents = contents_ ? contents_->counts() : Contents::Counts();
   return {.seat = fs::raw(seats_->own()),
           .messages_sent = messages.sent,
           .messages_received = messages.received,
@@ -52,13 +50,13 @@ SharingStatus Sharing::status() const {
 }
 
 void Sharing::end_waiting() {
-  if (!std::exchange(has_ended_waiting_, true)) seats_->stop();
+  if (!has_ended_waiting_.exchange(true)) seats_->stop();
 }
 
 void Sharing::stop() {
   if (agreement_) agreement_->stop();
-  contents_->stop();
-  leases_->stop();
+  if (contents_) contents_->stop();
+  if (leases_) leases_->stop();
 }
 
 }  // namespace headpond::services

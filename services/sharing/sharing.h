@@ -1,6 +1,7 @@
 // The parts of a daemon that serve the shared tree, and the order in which they start and stop.
 #pragma once
 
+#include <atomic>
 #include <memory>
 
 #include "fs/volume.h"
@@ -32,7 +33,7 @@ class Sharing {
   SharingStatus status() const;         // After join().
 
   // One thread ends it, in two steps. After the first, nothing waits for another node, so that whatever still
-  // makes calls on the volume can be ended. The second comes when no more is asked.
+  // makes calls on the volume can be ended. Questions get EIO from then on.
   void end_waiting();
   void stop();
 
@@ -42,13 +43,13 @@ class Sharing {
   Contents& contents() const { return *contents_; }
 
  private:
-  const std::unique_ptr<LeaseLog> log_;
+  const std::shared_ptr<LeaseLog> log_;
   const std::unique_ptr<Seating> seats_;
   const std::unique_ptr<Leases> leases_;
   const std::unique_ptr<Contents> contents_;
   const std::unique_ptr<FileLocks> file_locks_;
   std::unique_ptr<Agreement> agreement_;
-  bool has_ended_waiting_ = false;
+  std::atomic<bool> has_ended_waiting_ = false;
 };
 
 }  // namespace headpond::services

@@ -349,6 +349,7 @@ int settle(const Slot& slot) {
       (!kept_stand_ins(slot).empty() ||
        (notes.read(note::kOwed) ? !still_owed(notes).empty() : notes.read(note::kPlan).has_value()));
   if (!is_owed) {
+    carry_on_after([&] { unlink(spill_path_of(slot).c_str()); });
     empty_directory(slot.warm_directory);
     empty_directory(slot.notes_path());
     return 0;

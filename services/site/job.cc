@@ -158,9 +158,10 @@ int start_job_buffer(const Slot& slot) {
   } catch (const Failure& failure) {
     // Its advice names options that a job does not have.
     const std::string message = failure.what();
-    fmt::print(
-        "the buffer cannot start on {}: {}\nAsk for a smaller --bb-size or, for one in DRAM, for more --mem.",
-        slot.node, message.substr(0, message.find('\n')));
+    fmt::print("the buffer cannot start on {}: {}\n{}", slot.node, message.substr(0, message.find('\n')),
+               message.starts_with("cannot spill")
+                   ? "Give --bb-spill a directory that you can write on every node."
+                   : "Ask for a smaller --bb-size or, for one in DRAM, for more --mem.");
     return failure.exit_status();
   }
 }

@@ -52,6 +52,17 @@ std::string working_directory_of(const Slot& slot) { return read_request_file(sl
 
 std::string job_id_of(const Slot& slot) { return slot.name + "-" + request_of(slot).stamp; }
 
+std::string spill_path_of(const Slot& slot) {
+  const std::string typed = request_of(slot).spill;
+  if (typed.empty()) return "";
+  const std::string directory = expand(typed, {{'j', std::to_string(slot.job)},
+                                               {'N', slot.node},
+                                               {'n', std::to_string(slot.node_index)},
+                                               {'u', slot.user}});
+  return (directory.starts_with('/') ? "" : working_directory_of(slot) + "/") + directory + "/headpond-" +
+         job_id_of(slot) + "-" + slot.node + ".spill";
+}
+
 Home home_of(const Slot& slot) { return Home(canonical_path(slot.runtime_path()) + "/" + slot.name); }
 
 Settings settings_for(const Slot& slot, bool in_group) {
@@ -78,6 +89,10 @@ Settings settings_for(const Slot& slot, bool in_group) {
   }
   Settings settings = interpret(given);
   settings.shared = request_of(slot).shared;
+  if (const std::string path = spill_path_of(slot); in_group && !path.empty()) {  // Later, the pool knows it.
+    settings.spill = parent_path(path);
+    settings.spill_file = base_name(path);
+  }
   if (in_group)
     settings.monitor = {.metrics = slot.metrics, .optional = true, .summary = request_of(slot).summary};
   settings.failover.directory = slot.notes_path();

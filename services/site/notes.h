@@ -44,6 +44,7 @@ std::string working_directory_of(const Slot& slot);
 std::string job_id_of(const Slot& slot);
 
 // The job's buffer, whose home is in the slot's runtime directory.
+std::string spill_path_of(const Slot& slot);  // Empty without --bb-spill. The user named it: never for root.
 Home home_of(const Slot& slot);
 
 // The settings for a daemon on the slot's pool: on its own, or as one of the job's group if there is one.

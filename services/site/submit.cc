@@ -119,6 +119,12 @@ int submit_job(const Words& options) {
       has_scratch ? choose_space(site, request.pool, request.size, request.replicas) : Space{};
   if (has_mode && request.replicas.empty())
     throw Failure("--bb-replication does nothing without replicas\nAdd --bb-replicas=N.", kExitUsage);
+  if (!request.spill.empty() && space.replicas > 0) {
+    throw Failure(
+        "--bb-spill cannot be used with --bb-replicas: a replica would lack the data that was spilled\n"
+        "Leave one of them out.",
+        kExitUsage);
+  }
   check_staging(request, has_scratch);
   if (darshan) request.profiling = plan_profiling("");
   request.umask = umask(0);
