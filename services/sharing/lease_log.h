@@ -29,12 +29,15 @@ class LeaseLog {
   void for_each(std::string_view prefix,
                 const std::function<void(std::string_view key, std::string_view value)>& visit);
 
-  // All or none, whenever the daemon dies. About a microsecond, and it works in a full pool.
+  // All or none, whenever the daemon dies. About a microsecond, and in a full pool it works for as long
+  // as a reserve lasts.
   void write(const std::vector<Change>& changes);
 
   // Returns when the replicas, if there are any, have the whole volume as it is now. Call it before a reply
   // or a request on which another node will rely.
   void sync();
+  // A volume whose last replica has gone cannot be taken over, so it has nobody to wait for.
+  void skip_syncs_while(std::function<bool()> has_no_replicas);
 
  private:
   struct Parts;

@@ -8,6 +8,23 @@ namespace headpond::services {
 
 struct Record;
 
+// How far a buffer has come with its job.
+enum class Progress : uint8_t {
+  kRunning,
+  kEnded,   // Its programs have.
+  kFailed,  // It could not stage shared files out, and will try again.
+  kDone,    // It needs the shared tree no more.
+};
+
+// The job as a whole, as far as this node has heard.
+struct Outlook {
+  Progress least = Progress::kRunning;  // Of the nodes that answer.
+  std::string laggard;                  // One that is no further.
+  std::vector<std::string> silent;      // Some that have not answered for patience(), and are not lost.
+
+  bool is_over() const { return least == Progress::kDone && silent.empty(); }
+};
+
 // Any thread may use it. What fails throws a Failure.
 class Seating : public Seats {
  public:
@@ -26,11 +43,17 @@ class Seating : public Seats {
   // When the buffer is removed, before stop(): the others treat its seat as lost from then on.
   virtual void leave() = 0;
 
+  // The job's end. Progress outlasts the daemon, and an outlook that is over stays so.
+
+  virtual void set_progress(Progress progress) = 0;
+  virtual Progress progress() const = 0;
+  // Returns once `is_enough` holds, or at the deadline.
+  virtual Outlook watch(Deadline deadline, const std::function<bool(const Outlook&)>& is_enough) = 0;
+
   // For fail-over.
 
   // Every seat that is served on those nodes, but this one, is lost for good. Everybody is told.
   virtual void declare_lost(const std::vector<std::string>& nodes) = 0;
-  virtual void declare_lost(Seat seat) = 0;
   virtual std::vector<std::string> lost_nodes() const = 0;
 
   // This buffer has been declared lost: it makes and answers no more calls.

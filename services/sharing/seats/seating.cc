@@ -1,0 +1,111 @@
+#include "services/sharing/seats/seating.h"
+
+#include <algorithm>
+
+#include "services/buffer/record.h"
+#include "services/sharing/seats/roll_call.h"
+
+namespace headpond::services {
+namespace {
+
+class BufferSeats final : public Seating {
+ public:
+  BufferSeats(LeaseLog& log, const Record& record)
+      : patience_(record.replication.sync_timeout_seconds),
+        places_(log),
+        registry_(log, record, places_, [this] { on_news(); }),
+        calls_(places_, registry_),
+        roll_call_(log, record, places_, registry_, calls_) {
+    if (!record.group.is_wanted()) registry_.join(nullptr);
+    if (record.group.is_wanted()) on_news();
+  }
+  ~BufferSeats() override { halt(); }
+
+  Seat wait_for_own(Deadline deadline) override { return calls_.wait_for_own(deadline); }
+  Seat own() const override { return registry_.own(); }
+  std::vector<Seat> all() const override {
+    if (registry_.is_alone()) return {own()};
+    std::vector<Seat> seats;
+    for (uint32_t index = 0; index < places_.members(); ++index) {
+      if (const Seat seat = places_.newest(index); seat != Seat::kNone) seats.push_back(seat);
+    }
+    return seats;
+  }
+
+  std::chrono::nanoseconds patience() const override { return patience_; }
+  bool is_lost(Seat seat) const override { return seat != own() && places_.is_lost(seat); }
+  bool is_stopping() const override { return calls_.is_stopping(); }
+  Counts counts() const override { return calls_.counts(); }
+
+  std::string call_bytes(Seat seat, Method method, std::string_view body,
+                         const CallOptions& options) override {
+    return calls_.call(seat, method, body, options);
+  }
+  Service serve_bytes(Method method, SeatHandler handler) override {
+    return calls_.serve(method, std::move(handler));
+  }
+
+  void join(Group* group) override {
+    registry_.join(group);
+    if (group == nullptr) return;
+    roll_call_.start();
+    calls_.join(group);
+  }
+  void stop() override { halt(); }
+  void leave() override {
+    if (!calls_.is_fenced()) registry_.leave();
+  }
+
+  void set_progress(Progress progress) override { roll_call_.set_progress(progress); }
+  Progress progress() const override { return roll_call_.progress(); }
+  Outlook watch(Deadline deadline, const std::function<bool(const Outlook&)>& is_enough) override {
+    return roll_call_.watch(deadline, is_enough);
+  }
+
+  void declare_lost(const std::vector<std::string>& nodes) override {
+    if (!calls_.is_fenced()) registry_.declare_lost(nodes);
+  }
+  std::vector<std::string> lost_nodes() const override {
+    std::vector<std::string> nodes;
+    const seats::News news = places_.news();
+    for (const seats::Place& place : news.places()) {
+      const auto seat = static_cast<Seat>(place.seat());
+      if (!place.lost() || (!place.spare() && places_.newest(places_.column_of(seat)) != Seat::kNone)) continue;
+      const std::string node = registry_.node_of(seat);
+      if (!node.empty() && std::ranges::count(nodes, node) == 0) nodes.push_back(node);
+    }
+    return nodes;
+  }
+  void fence() override {
+    calls_.fence();
+    roll_call_.wake();
+  }
+  bool is_fenced() const override { return calls_.is_fenced(); }
+
+ private:
+  void on_news() {
+    if (!registry_.is_alone() && registry_.is_replaced()) calls_.fence();
+    calls_.wake();
+    roll_call_.wake();
+  }
+
+  void halt() {
+    calls_.stop();
+    roll_call_.stop();
+    registry_.stop();
+  }
+
+  const std::chrono::seconds patience_;
+  Places places_;
+  Registry registry_;
+  SeatCalls calls_;
+  RollCall roll_call_;
+};
+
+}  // namespace
+
+std::unique_ptr<Seating> Seating::open(LeaseLog& log, const Record& record) {
+  return std::make_unique<BufferSeats>(log, record);
+}
+
+}  // namespace headpond::services
