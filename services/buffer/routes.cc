@@ -132,7 +132,7 @@ std::function<bool(const Route&)> saved_by(const Order& order, const std::vector
     for (std::string path = route.source; !path.empty(); path = parent_path(path)) {
       if (sources.contains(path)) return true;
     }
-    return sources.contains(".");
+    return sources.contains(".") && !is_in_shared_tree(route.source);
   };
 }
 
