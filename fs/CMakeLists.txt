@@ -6,9 +6,9 @@ set(volume_sources
     allocator.cc attributes.cc backing.cc delegation.cc description.cc entry.cc extents.cc file_lock.cc holder.cc index.cc
     inode.cc journal.cc lending.cc listing.cc lock.cc mapping.cc media.cc names.cc open.cc path_cache.cc path_of.cc question.cc range_lock.cc read.cc rename.cc
     shared_contents.cc shared_contents_ranges.cc
-    resize.cc segment.cc session.cc sharing.cc transaction.cc version.cc volume.cc walk.cc whole_file.cc write.cc xattr.cc)
+    resize.cc segment.cc session.cc shared_names.cc sharing.cc transaction.cc version.cc volume.cc walk.cc whole_file.cc write.cc xattr.cc)
 set(keeper_sources
-    check.cc checkpoint.cc create_state.cc cutter.cc handover.cc metadata.cc pool.cc pool_file.cc rebuild.cc replica.cc
+    check.cc checkpoint.cc create_state.cc cutter.cc handover.cc leasing.cc leasing_names.cc metadata.cc pool.cc pool_file.cc rebuild.cc replica.cc
     retention.cc rights.cc salvage.cc survey.cc survey_inodes.cc)
 
 add_library(headpond_fs STATIC ${volume_sources})

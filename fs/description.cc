@@ -3,6 +3,7 @@
 #include "fs/mapping.h"
 #include "fs/open_file.h"
 #include "fs/os.h"
+#include "fs/shared_contents.h"
 
 namespace headpond::fs {
 namespace {
@@ -63,7 +64,12 @@ void stage_close(Transaction& transaction, const Handle& file, OpenFile& record)
     transaction.retire(volume.offset_of(&record), Class::kDescription);
   }
   transaction.add(file.shadow->opens, -1);
-  if (file.shadow->opens.get() > 1 || file.inode->links.get() != 0) return;
+  if (file.shadow->opens.get() > 1) return;
+  if (is_known(file)) [[unlikely]] {
+    if (file.inode->links.get() == 0 || has_any(file, Shadow::kWatched)) notify(volume, file.node);
+    return;
+  }
+  if (file.inode->links.get() != 0) return;
   if (const Offset name = file.shadow->entry.get(); name != Offset::kNone) {
     transaction.retire(name, entry_class(volume.at<Entry>(name).length));
   }
@@ -83,6 +89,10 @@ void drop(Session& session, const Handle& file, OpenFile& record, Reference& own
       return file.shadow->opens.get() == 1 ||
              (lock.holder == Holder::kNone && lock.owner == raw(record.self.get()));
     });
+  }
+
+  if (is_known(file) && (leaves || pins != 0) && Opened(volume, record.self.get()).writable()) [[unlikely]] {
+    publish_on_close(session, file);
   }
 
   Transaction transaction(session);

@@ -6,8 +6,9 @@
 
 namespace headpond::fs {
 
-Status lock_leaf(Session& session, const Leaf& leaf, LockedName& name) {
-  return name.acquire(session, leaf.directory, leaf.name);
+Status lock_leaf(Session& session, const Leaf& leaf, LockedName& name, Need need) {
+  const Status error = name.acquire(session, leaf.directory, leaf.name);
+  return error != 0 ? error : need_name(session, name, need);
 }
 
 Status may_add(const Volume& volume, const Credentials& who, const Handle& directory) {
@@ -88,11 +89,9 @@ void stage_unlink(Transaction& transaction, const LockedName& name, const Handle
     return;
   }
   transaction.retire(entry, entry_class(name.name().size()));
-  if (links == 0) {
-    stage_death(transaction, victim);
-  } else if (victim.shadow->entry.get() == entry) {
-    transaction.set(victim.shadow->entry, Offset::kNone);
-  }
+  if (links == 0 && !is_known(victim)) return stage_death(transaction, victim);
+  if (links == 0) notify(volume, victim.node);
+  if (victim.shadow->entry.get() == entry) transaction.set(victim.shadow->entry, Offset::kNone);
 }
 
 }  // namespace headpond::fs

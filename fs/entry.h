@@ -1,12 +1,12 @@
 // Adding and removing one name: the steps that create, link, unlink and rename are made of.
 #pragma once
 
-#include "fs/walk.h"
+#include "fs/shared_names.h"
 
 namespace headpond::fs {
 
 // Locks a path's last component, which must be a name.
-Status lock_leaf(Session& session, const Leaf& leaf, LockedName& name);
+Status lock_leaf(Session& session, const Leaf& leaf, LockedName& name, Need need);
 
 Status may_add(const Volume& volume, const Credentials& who, const Handle& directory);
 

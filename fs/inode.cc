@@ -4,6 +4,7 @@
 #include "fs/holder.h"
 #include "fs/index.h"
 #include "fs/os.h"
+#include "fs/shared_contents.h"
 
 namespace headpond::fs {
 namespace {
@@ -118,6 +119,7 @@ Result<Handle> stage_birth(Transaction& transaction, const Credentials& who, con
 
 void stage_death(Transaction& transaction, const Handle& file) {
   transaction.set(file.shadow->generation, (file.shadow->generation.get() + 1) & kGenerationMask);
+  if (file.inode->keeping.get() != Inode::kByName) transaction.set(file.inode->keeping, Inode::kByName);
   if (file.inode->data.get().kind() == Extent::kTree || file.shadow->index.get() != 0) {
     transaction.set(transaction.session().slot().doomed, file.id());
   } else {
@@ -139,6 +141,7 @@ void destroy_doomed(Session& session) {
 void reclaim(Session& session) {
   session.repair_dead();
   reap_holders(session);
+  drop_cached_bytes(session);
 }
 
 }  // namespace headpond::fs

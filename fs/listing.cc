@@ -1,8 +1,8 @@
 // Reading a directory. Positions 0 and 1 are "." and ".."; the rest are the names' hashes, in order.
 #include <dirent.h>
 
-#include "fs/index.h"
 #include "fs/names.h"
+#include "fs/shared_names.h"
 
 namespace headpond::fs {
 namespace {
@@ -14,7 +14,7 @@ constexpr uint64_t kEnd = position_of(UINT64_MAX) + 1;
 
 struct Copy {
   uint64_t position;
-  InodeId inode;
+  uint64_t number;
   uint8_t type;
   uint8_t length;
   char name[kMaxNameBytes];
@@ -40,10 +40,14 @@ Status take_snapshot(Session& session, const Handle& directory, uint64_t positio
     for (unsigned index = 0; index < view.count; ++index) {
       const Entry& entry = volume.at<Entry>(view.entries[index]);
       Copy& copy = snapshot.copies[index];
-      copy.inode = entry.inode.get();
+      copy.number = raw(entry.inode.get());
       copy.type = entry.type;
       copy.length = entry.length;
       std::memcpy(copy.name, entry.name().data(), copy.length);
+    }
+    if (is_shared(directory) && view.check.valid()) [[unlikely]] {
+      for (Copy& copy : std::span(snapshot.copies, view.count))
+        copy.number = global_number(volume, InodeId{copy.number});
     }
   } while (!view.check.valid());
 
@@ -61,11 +65,28 @@ Status take_snapshot(Session& session, const Handle& directory, uint64_t positio
   return 0;
 }
 
+[[gnu::noinline]] Status take_leased_snapshot(Asker& asker, Session& session, const Handle& directory,
+                                              uint64_t position, Snapshot& snapshot) {
+  return read_leased(asker, session, [&] {
+    if (has_any(directory, Shadow::kLacksListing) && !session.sees_own_copy() &&
+        unlocked_get(directory.inode->links) != 0) {
+      return want_lease(session, Lease::kNames, directory.node, Need::kRead);
+    }
+    return take_snapshot(session, directory, position, snapshot);
+  });
+}
+
 }  // namespace
 
 Result<uint64_t> read_directory(Session& session, Node node, uint64_t position,
                                 Callback<bool(const DirectoryEntry&)> take) {
   const Handle directory(session.volume(), node);
+  Asker asker(session);
+  while (need_attributes(session, directory) != 0) {
+    if (const Status error = asker.ask_wanted()) return Error{error};
+  }
+  const bool shared = is_shared(directory);
+  const uint64_t start = position;
   const bool is_directory = S_ISDIR(unlocked_get(directory.inode->mode));  // Until alive() is asked.
   const bool removed = unlocked_get(directory.inode->links) == 0;
   const Node parent = directory.shadow->parent.get();
@@ -75,16 +96,21 @@ Result<uint64_t> read_directory(Session& session, Node node, uint64_t position,
 
   for (; position < kFirstName; ++position) {
     const InodeId id = id_of(position == 0 ? node : parent);
-    if (!take({position == 0 ? "." : "..", raw(id), DT_DIR, position + 1})) return position;
+    const uint64_t number = shared ? global_number(session.volume(), id) : raw(id);
+    if (!take({position == 0 ? "." : "..", number, DT_DIR, position + 1})) return position;
   }
   Snapshot snapshot;
+  bool has_taken = position != start;
   for (; position < kEnd; position = snapshot.end) {
-    if (take_snapshot(session, directory, position, snapshot) != 0) return kEnd;
+    const Status error = shared ? take_leased_snapshot(asker, session, directory, position, snapshot)
+                                : take_snapshot(session, directory, position, snapshot);
+    if (error == ENOENT) return kEnd;
+    if (error != 0) return has_taken ? Result(position) : Error{error};
     for (const Copy* copy : std::span(snapshot.order, snapshot.count)) {
-      if (copy->position < position) continue;
-      if (!take({{copy->name, copy->length}, raw(copy->inode), copy->type, copy->position + 1}))
-        return position;
+      if (copy->position < position || is_reserved(session, node, {copy->name, copy->length})) continue;
+      if (!take({{copy->name, copy->length}, copy->number, copy->type, copy->position + 1})) return position;
       position = copy->position + 1;
+      has_taken = true;
     }
   }
   return position;

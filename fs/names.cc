@@ -9,7 +9,7 @@ namespace {
 // Locks the last component of a path at which something is to be made.
 Status lock_absent(Session& session, const Leaf& leaf, bool for_directory, LockedName& name) {
   if (leaf.kind != Leaf::kName) return EEXIST;
-  if (const Status error = lock_leaf(session, leaf, name)) return error;
+  if (const Status error = lock_leaf(session, leaf, name, Need::kWriteIfAbsent)) return error;
   if (name.exists()) return EEXIST;
   return leaf.slash && !for_directory ? ENOENT : 0;
 }
@@ -36,14 +36,17 @@ Result<Node> create(Session& session, const Credentials& who, Path& path, const 
 Status remove(Session& session, const Credentials& who, const Leaf& leaf, bool directory) {
   Volume& volume = session.volume();
   LockedName name;
-  if (const Status error = lock_leaf(session, leaf, name)) return error;
+  if (const Status error = lock_leaf(session, leaf, name, Need::kWriteIfPresent)) return error;
   if (!name.exists()) return ENOENT;
+  if (is_reserved(session, leaf.directory.node, leaf.name)) return EBUSY;
   const Handle victim = name.target(volume);
   if (leaf.slash && !directory) return victim.is_directory() ? EISDIR : ENOTDIR;
   if (const Status busy = try_lock(session, victim.shadow->lock)) return busy;
+  if (const Status wanted = need_to_unname(session, victim)) return wanted;
   if (const Status error = may_remove(session.volume(), who, leaf.directory, victim, directory)) return error;
   if (directory) {
     if (const Status error = hold_empty(session, victim)) return error;
+    if (const Status wanted = need_all_names(session, victim)) return wanted;
     if (const Status busy = try_lock(session, leaf.directory.shadow->lock)) return busy;
   }
 
@@ -63,7 +66,9 @@ Status add_link(Session& session, const Credentials& who, const Handle& file, co
   if (const Status error = may_add(session.volume(), who, leaf.directory)) return error;
   if (const Status busy = try_lock(session, file.shadow->lock)) return busy;
   if (!file.alive()) return ENOENT;
+  if (is_shared(file) != is_shared(leaf.directory)) return EXDEV;
   if (file.is_directory()) return EPERM;
+  if (const Status wanted = need_attribute_changes(session, file)) return wanted;
   const uint32_t links = file.inode->links.get();
   if (links == 0 && (file.shadow->flags.get() & Shadow::kLinkable) == 0) return ENOENT;
   if (links == UINT32_MAX) return EMLINK;

@@ -69,6 +69,7 @@ class Opener {
 
   Status open_existing(const Found& found) {
     const Status status = with_inode(session_, found.node, [&](const Handle& file) {
+      if (const Status wanted = need_attributes(session_, file)) return wanted;
       if (const Status error = may_open(*file.inode)) return error;
       Transaction transaction(session_);
       if (const Status error = describe(transaction, file, found.entry)) return error;
@@ -76,8 +77,10 @@ class Opener {
       return 0;
     });
     if (status != 0) return status == ENOENT ? kWalkAgain : status;
-    if (has(O_TRUNC)) resize(session_, Handle(session_.volume(), found.node), 0, who_.privileged);
-    return 0;
+    if (!has(O_TRUNC)) return 0;
+    const Status error = resize(session_, Handle(session_.volume(), found.node), 0, who_.privileged);
+    if (error != 0) release(session_, description_, holder_);
+    return error;
   }
 
   Status open_found() {
@@ -88,7 +91,7 @@ class Opener {
   // Leaves `found` as it is if it made the file.
   Status create_unless_present(const Leaf& leaf, Found& found) {
     LockedName name;
-    if (const Status error = lock_leaf(session_, leaf, name)) return error;
+    if (const Status error = lock_leaf(session_, leaf, name, Need::kWriteIfAbsent)) return error;
     if (name.exists()) {
       found = {name.target(session_.volume()).node, name.entry(),
                session_.volume().at<Entry>(name.entry()).type};
@@ -121,6 +124,7 @@ class Opener {
     if (!found) return found.error();
     if (found->type != DT_DIR) return ENOTDIR;
     return with_inode(session_, found->node, [&](const Handle& directory) {
+      if (const Status wanted = need_attributes(session_, directory)) return wanted;
       if (const Status error = may_add(session_.volume(), who_, directory)) return error;
       Transaction transaction(session_);
       const Result<Handle> file =

@@ -3,6 +3,7 @@
 
 #include "fs/open_file.h"
 #include "fs/path.h"
+#include "fs/sharing.h"
 
 namespace headpond::fs {
 namespace {
@@ -50,11 +51,22 @@ Status prepend_name(const Volume& volume, const Handle& file, Offset hint, Backw
   return path.prepend({number, std::to_chars(number + 1, std::end(number), raw(file.id())).ptr});
 }
 
+// A file's home knows only one directory that it may be in, so asking may not help.
+constexpr unsigned kMaxAsksForEntry = 3;
+
+bool is_named_elsewhere(const Volume& volume, const Handle& file, Offset hint) {
+  return file.inode->keeping.get() != Inode::kByName && file.shadow->entry.get() == Offset::kNone &&
+         file.inode->links.get() != 0 && !names(volume, hint, file);
+}
+
 Result<FoundPath> trace(Session& session, const Node start, Offset hint, std::span<char> buffer) {
   Backwards path(buffer);
   bool deleted = false;
   for (Node node = start; node != session.volume().root(); hint = Offset::kNone) {
+    unsigned asks_left = kMaxAsksForEntry;
     const Status error = with_inode(session, node, [&](const Handle& file) {
+      if (is_named_elsewhere(session.volume(), file, hint) && asks_left-- != 0)
+        return want_lease(session, Lease::kEntry, node, Need::kRead);
       return prepend_name(session.volume(), file, hint, path, node, deleted);
     });
     if (error == ENOENT && node != start) return FoundPath{path.text(), true};

@@ -4,6 +4,7 @@
 
 #include "fs/backing.h"
 #include "fs/index.h"
+#include "fs/leasing.h"
 #include "fs/parallel.h"
 #include "fs/scoped_session.h"
 #include "fs/segment.h"
@@ -88,6 +89,9 @@ constexpr uint32_t kFirstGeneration = 1;
 Status revive(Session& session, InodeId id) {
   Shadow& shadow = session.volume().shadow(id);
   shadow.generation.set(kFirstGeneration);
+  if (has_shared_tree(session.volume())) {
+    if (const Status error = revive_shared(session.volume(), make_node(id, kFirstGeneration))) return error;
+  }
   if (!S_ISDIR(session.volume().inode(id).mode.get())) return 0;
   const LockScope locks(session);
   Transaction transaction(session);
@@ -166,6 +170,9 @@ Status rebuild(Volume& volume, const Survey& survey) {
     return revive(session, survey.inodes()[index]);
   });
   if (error != 0) return error;
+  if (has_shared_tree(volume)) {
+    for (const InodeId id : survey.inodes()) revive_parent(volume, make_node(id, kFirstGeneration));
+  }
   return for_each_in_parallel(volume, survey.entries().size(), 4096, [&](Session& session, size_t index) {
     return index_entry(session, survey.entries()[index]);
   });

@@ -8,13 +8,16 @@
 namespace headpond::fs {
 namespace {
 
-// Requires the tree lock, which keeps directories where they are.
-bool lies_within(const Volume& volume, Handle directory, Node ancestor) {
+// Requires the tree lock, which keeps directories where they are, and their leases here.
+Status refuse_within(Session& session, Handle directory, Node ancestor, Status refusal) {
+  const Volume& volume = session.volume();
   while (directory.node != ancestor) {
-    if (directory.node == volume.root()) return false;
+    if (directory.node == volume.root()) return 0;
+    if (const Status wanted = need_attributes(session, directory)) return wanted;
     directory = Handle(volume, directory.shadow->parent.get());
+    if (!directory.alive()) return EIO;  // A lost node took part of a rename with it.
   }
-  return true;
+  return refusal;
 }
 
 // Stages the words in which an entry's first line differs from `image`.
@@ -46,6 +49,7 @@ class Rename {
     if (const Status error = check_rights()) return error;
     if (!exchange() && target_is_directory_) {
       if (const Status error = hold_empty(session_, target_)) return error;
+      if (const Status wanted = need_all_names(session_, target_)) return wanted;
     }
     if (!to_.exists() && !to_.shares_bucket(from_)) {
       if (const Status error = to_.make_room(session_)) return error;
@@ -75,6 +79,12 @@ class Rename {
   bool exchange() const { return (flags_ & RENAME_EXCHANGE) != 0; }
   bool crosses() const { return from_leaf_.directory.node != to_leaf_.directory.node; }
 
+  Need need_of_target() const {
+    return exchange()                   ? Need::kWriteIfPresent
+           : flags_ == RENAME_NOREPLACE ? Need::kWriteIfAbsent
+                                        : Need::kWrite;
+  }
+
   // How many subdirectories each directory gains. If they are one, it all counts for `to`.
   int from_links_change() const {
     return crosses() ? int{exchange() && target_is_directory_} - int{source_is_directory_} : 0;
@@ -85,8 +95,10 @@ class Rename {
     from_.aim(volume_, from_leaf_.directory, from_leaf_.name);
     to_.aim(volume_, to_leaf_.directory, to_leaf_.name);
     if (const Status error = from_.acquire(session_)) return error;
+    if (const Status error = need_name(session_, from_, Need::kWriteIfPresent)) return error;
     if (!from_.exists()) return ENOENT;
     if (const Status error = to_.acquire(session_)) return error;
+    if (const Status error = need_name(session_, to_, need_of_target())) return error;
     source_ = from_.target(volume_);
     source_is_directory_ = source_.is_directory();
     if (to_.exists()) target_ = to_.target(volume_);
@@ -105,16 +117,18 @@ class Rename {
     if (!source_is_directory_ && !target_is_directory_) return 0;
     if (const Status busy = try_lock(session_, volume_.header().tree_lock)) return busy;
     if (!crosses()) return 0;
-    if (source_is_directory_ && lies_within(volume_, to_.directory(), source_.node)) return EINVAL;
-    if (target_is_directory_ && lies_within(volume_, from_.directory(), target_.node)) {
-      return exchange() ? EINVAL : ENOTEMPTY;
+    if (source_is_directory_) {
+      if (const Status error = refuse_within(session_, to_.directory(), source_.node, EINVAL)) return error;
     }
-    return 0;
+    if (!target_is_directory_) return 0;
+    return refuse_within(session_, from_.directory(), target_.node, exchange() ? EINVAL : ENOTEMPTY);
   }
 
   Status lock_inodes() {
     Status busy = try_lock(session_, source_.shadow->lock);
     if (busy == 0 && to_.exists()) busy = try_lock(session_, target_.shadow->lock);
+    if (busy == 0) busy = need_to_unname(session_, source_);
+    if (busy == 0 && to_.exists()) busy = need_to_unname(session_, target_);
     if (busy == 0 && from_links_change() != 0) busy = try_lock(session_, from_.directory().shadow->lock);
     if (busy == 0 && to_links_change() != 0) busy = try_lock(session_, to_.directory().shadow->lock);
     return busy;
@@ -209,6 +223,16 @@ Status rename(Session& session, const Credentials& who, Path& from, Path& to, un
   if (const Status error = walk_to_leaf(session, who, to, to_leaf)) return error;
   if (from_leaf.kind != Leaf::kName) return EBUSY;
   if (to_leaf.kind != Leaf::kName) return flags == RENAME_NOREPLACE ? EEXIST : EBUSY;
+  if (has_shared_tree(session.volume())) [[unlikely]] {
+    if (is_shared(from_leaf.directory) != is_shared(to_leaf.directory) && from_leaf.directory.alive() &&
+        to_leaf.directory.alive()) {
+      return EXDEV;
+    }
+    if (is_reserved(session, from_leaf.directory.node, from_leaf.name) ||
+        is_reserved(session, to_leaf.directory.node, to_leaf.name)) {
+      return EBUSY;
+    }
+  }
   Rename rename(session, who, from_leaf, to_leaf, flags);
   return until_done(session, [&] { return rename.attempt(); });
 }

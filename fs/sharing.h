@@ -78,6 +78,18 @@ inline bool has_any(const Handle& file, uint32_t flags) { return (file.shadow->f
 inline bool is_shared(const Handle& file) { return has_any(file, Shadow::kShared); }
 inline bool is_known(const Handle& file) { return has_any(file, Shadow::kKnown); }
 
+// Sets Session::sees_own_copy for its life.
+class OwnCopyScope {
+ public:
+  explicit OwnCopyScope(Session& session) : flag_(session.sees_own_copy()), before_(flag_) { flag_ = true; }
+  OwnCopyScope(const OwnCopyScope&) = delete;
+  ~OwnCopyScope() { flag_ = before_; }
+
+ private:
+  bool& flag_;
+  const bool before_;
+};
+
 // Tells the daemon, without waiting, that an inode may have been closed or have lost its last name.
 void notify(const Volume& volume, Node node);
 
@@ -99,9 +111,9 @@ inline Status need_attribute_changes(Session& session, const Handle& file) {
 // Runs `read`, which takes no lock and returns a Status, until it has run with no right taken away meanwhile.
 // It checks its own rights first, and may give kWanted.
 template <typename Read>
-Status read_leased(Session& session, Read read) {
+Status read_leased(Asker& asker, Session& session, Read read) {
   const Shared<uint64_t>& recalls = sharing_of(session.volume()).recalls;
-  for (Asker asker(session);;) {
+  for (;;) {
     const uint64_t before = recalls.get();
     const Status status = read();
     std::atomic_thread_fence(std::memory_order_acquire);
@@ -111,6 +123,12 @@ Status read_leased(Session& session, Read read) {
       return status;
     }
   }
+}
+
+template <typename Read>
+Status read_leased(Session& session, Read read) {
+  Asker asker(session);
+  return read_leased(asker, session, read);
 }
 
 }  // namespace headpond::fs

@@ -62,6 +62,10 @@ class Survey {
   Facts& facts(InodeId id);
   bool is_object(Offset offset, Class of) const;
   bool is_inode(InodeId id) const;
+  bool is_kept(InodeId id) const {  // In the shared tree, where its names may be on other nodes.
+    return (at<Superblock>(Offset::kNone).added_features.get() & kSharedFeature) != 0 &&
+           inode(id).keeping.get() != Inode::kByName;
+  }
 
   template <typename T>
   void report(std::string problem, T& field, const T& mended);

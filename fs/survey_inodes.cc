@@ -93,7 +93,9 @@ void Survey::check_inode(InodeId id) {
   if ((mode & ~(S_IFMT | 07777)) != 0)
     report(about(id) + " has an impossible mode", own.mode, mode & (S_IFMT | 07777));
   // A lost file counts as having the one name that it will be given.
-  const uint32_t links = S_ISDIR(mode) ? 2 + facts(id).subdirectories : std::max(facts(id).names, 1U);
+  uint32_t links = S_ISDIR(mode) ? 2 + facts(id).subdirectories : std::max(facts(id).names, 1U);
+  if (is_kept(id) && !S_ISDIR(mode)) links = facts(id).names + own.elsewhere.get();
+  if (is_kept(id) && own.links.get() == 0 && S_ISDIR(mode) && !facts(id).has_children) links = 0;
   if (own.links.get() != links) report(about(id) + " miscounts its links", own.links, links);
   check_contents(id);
   const Extent xattrs = own.xattrs.get();
@@ -109,7 +111,7 @@ void Survey::check_inodes() {
   for (const uint32_t block : std::span(slabs_).first(inode_slab_count_)) {
     for (uint64_t within = 0; within < kBlockBytes; within += sizeof(Inode)) {
       const InodeId id = inode_at(Offset{block * kBlockBytes + within});
-      if (facts(id).names != 0 || id == root_) {
+      if (facts(id).names != 0 || id == root_ || is_kept(id)) {
         inodes_.push_back(id);
       } else if (const Inode& own = inode(id);
                  facts(id).has_children ||

@@ -4,6 +4,7 @@
 
 #include "fs/names.h"
 #include "fs/next_entry.h"
+#include "fs/shared_names.h"
 
 namespace headpond::fs {
 namespace {
@@ -26,7 +27,8 @@ Result<Found> step(Session& session, const Leaf& leaf) {
   const Handle& directory = leaf.directory;
   if (leaf.kind == Leaf::kName) [[likely]] {
     if (leaf.name.size() > kMaxNameBytes) return Error{overlong_name(directory)};
-    return lookup_along_trail(session, directory, leaf.name);
+    const Result<Found> found = lookup_along_trail(session, directory, leaf.name);
+    return found || !is_shared(directory) ? found : lookup_leased(session, directory, leaf.name);
   }
   Handle result = directory;
   if (leaf.kind == Leaf::kDotDot) {
@@ -38,12 +40,25 @@ Result<Found> step(Session& session, const Leaf& leaf) {
   return Found{result.node, Offset::kNone, type};
 }
 
-[[gnu::always_inline]] inline Status may_search(const Credentials& who, const Handle& directory) {
+[[gnu::always_inline]] inline Status may_search_as_stored(const Credentials& who, const Handle& directory) {
   const UnlockedRead unlocked;  // A refusal waits for alive(), and so does the lookup that follows otherwise.
   const Status refusal = !directory.is_directory()               ? ENOTDIR
                          : !permits(who, *directory.inode, X_OK) ? EACCES
                                                                  : 0;
   return refusal == 0 || directory.alive() ? refusal : ENOENT;
+}
+
+[[gnu::cold]] Status may_search_leased(Session& session, const Credentials& who, const Handle& directory) {
+  return read_leased(session, [&] {
+    const Status wanted = need_attributes(session, directory);
+    return wanted != 0 ? wanted : may_search_as_stored(who, directory);
+  });
+}
+
+[[gnu::always_inline]] inline Status may_search(Session& session, const Credentials& who,
+                                                const Handle& directory) {
+  return has_any(directory, Shadow::kLacksAttributes) ? may_search_leased(session, who, directory)
+                                                      : may_search_as_stored(who, directory);
 }
 
 bool open_in_any_group(const Credentials& who, const Inode& directory) {
@@ -57,7 +72,7 @@ bool open_in_any_group(const Credentials& who, const Inode& directory) {
   for (;;) {
     leaf = {Handle(session.volume(), path.start), {}, Leaf::kStart, false};
     if (path.text.empty()) return 0;
-    if (const Status refusal = may_search(who, leaf.directory)) return refusal;
+    if (const Status refusal = may_search(session, who, leaf.directory)) return refusal;
     const size_t length = component_length(path.text);
     const size_t next = skip_slashes(path.text, length);
     leaf.name = {path.text.data(), length};
@@ -125,7 +140,7 @@ bool open_in_any_group(const Credentials& who, const Inode& directory) {
 [[gnu::noinline]] Status follow_link(Session& session, const Credentials& who, Path& path, Node link) {
   char target[kMaxPathBytes];
   const Result<size_t> length = read_link(session, link, target);
-  if (!length) return 0;
+  if (!length) return length.error() == ENOENT ? 0 : length.error();
   if (++path.links_followed > kMaxLinksFollowed) return ELOOP;
   std::string_view rest = path.text;
   rest.remove_prefix(component_length(rest));
@@ -168,7 +183,7 @@ Status walk_to_leaf(Session& session, const Credentials& who, Path& path, Leaf& 
   leaf.name = {path.text.data(), path.text.size()};
   leaf.kind = kind_of(path.text);
   leaf.slash = false;
-  return may_search(who, leaf.directory);
+  return may_search(session, who, leaf.directory);
 }
 
 Result<Found> find(Session& session, const Credentials& who, Path& path, Follow follow) {
@@ -197,6 +212,10 @@ Status resolve_parent(Session& session, const Credentials& who, Path& path) {
 
 Result<size_t> read_link(Session& session, Node node, std::span<char> buffer) {
   const Handle link(session.volume(), node);
+  // A link's target never changes, so it is enough to have had the lease.
+  for (Asker asker(session); need_attributes(session, link) != 0;) {
+    if (const Status error = asker.ask_wanted()) return Error{error};
+  }
   const UnlockedRead unlocked;  // Until alive() is asked.
   const bool is_link = S_ISLNK(link.inode->mode.get());
   const Extent target = link.inode->data.get();

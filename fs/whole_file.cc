@@ -89,11 +89,12 @@ Result<Handle> stage_file(Transaction& transaction, const Credentials& who, cons
 Status put_at(Session& session, const Credentials& who, const Leaf& leaf, mode_t mode,
               std::string_view bytes) {
   LockedName name;
-  if (const Status error = lock_leaf(session, leaf, name)) return error;
+  if (const Status error = lock_leaf(session, leaf, name, Need::kWrite)) return error;
   Handle old{};
   if (name.exists()) {
     old = name.target(session.volume());
     if (const Status busy = try_lock(session, old.shadow->lock)) return busy;
+    if (const Status wanted = need_to_unname(session, old)) return wanted;
     if (const Status error = may_remove(session.volume(), who, leaf.directory, old, false)) return error;
   } else if (const Status error = prepare_create(session, who, name, S_IFREG)) {
     return error;

@@ -4,8 +4,8 @@
 
 #include <optional>
 
-#include "fs/inode.h"
 #include "fs/os.h"
+#include "fs/sharing.h"
 #include "fs/xattr_list.h"
 
 namespace headpond::fs {
@@ -83,6 +83,7 @@ Status change(Session& session, const Credentials& who, Node node, std::string_v
   if (value && value->size() > kMaxXattrValueBytes) return E2BIG;
   if (session.volume().read_only()) return EROFS;
   return with_inode(session, node, [&](const Handle& file) {
+    if (const Status wanted = need_attribute_changes(session, file)) return wanted;
     const Status error = may_use(who, *file.inode, name, W_OK);
     return error != 0 ? error : replace(session, file, name, value, flags);
   });
@@ -95,6 +96,7 @@ Result<size_t> get_xattr(Session& session, const Credentials& who, Node node, st
   if (!fits(name)) return Error{ERANGE};
   std::optional<std::string_view> found;
   const Status status = with_inode(session, node, [&](const Handle& file) {
+    if (const Status wanted = need_attributes(session, file)) return wanted;
     if (const Status error = may_use(who, *file.inode, name, R_OK)) return error;
     for_each_xattr(session.volume().pool_base(), file.inode->xattrs.get(),
                    [&](std::string_view other, std::string_view stored) {
@@ -113,6 +115,7 @@ Result<size_t> get_xattr(Session& session, const Credentials& who, Node node, st
 Result<size_t> list_xattrs(Session& session, const Credentials& who, Node node, std::span<char> names) {
   size_t total = 0;
   const Status status = with_inode(session, node, [&](const Handle& file) {
+    if (const Status wanted = need_attributes(session, file)) return wanted;
     for_each_xattr(session.volume().pool_base(), file.inode->xattrs.get(),
                    [&](std::string_view name, std::string_view) {
                      if (name.starts_with("trusted.") && !who.privileged) return;
