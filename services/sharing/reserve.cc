@@ -1,5 +1,7 @@
 #include "services/sharing/reserve.h"
 
+#include <fcntl.h>
+
 #include "fs/description.h"
 #include "fs/file.h"
 
