@@ -155,7 +155,7 @@ Status need_bytes(Session& session, const Handle& file, uint64_t first, uint64_t
 Status admit_write(Session& session, const Handle& file, bool append) {
   CopyState& state = copy_state(session.volume(), file);
   // A write to a page that counts as mapped would publish all of the page.
-  const bool was_unmapped = state.mapped.get() != Line::kNone && file.shadow->pins.get() == 0;
+  const bool was_unmapped = state.has(CopyState::kWatchesPages) && file.shadow->pins.get() == 0;
   if (was_unmapped || RangeList(session, state.dirty).count() >= kMaxDirtyRanges)
     return want(session, ask_for(ContentsVerb::kPublish, file.node, 0, kMaxFileBytes));
   if (!append) return 0;
@@ -167,7 +167,7 @@ Status record_write(Session& session, const Handle& file, uint64_t first, uint64
   CopyState& state = copy_state(session.volume(), file);
   state.written.set(file.inode->modified.get());
   state.stored_bytes.set(state.stored_bytes.get() + (end - first));
-  if (!privileged) state.marks.set(state.marks.get() | CopyState::kDropsSetId);
+  if (!privileged) state.mark(CopyState::kDropsSetId);
   return RangeList(session, state.dirty).add({first, end});
 }
 

@@ -22,8 +22,9 @@ enum class ContentsVerb : uint8_t {
 
 // Annex::contents. The inode's lock guards it, and the Lines are RangeLists.
 struct CopyState {
-  static constexpr uint32_t kAllValid = 1, kMayAppend = 2, kDropsSetId = 4;
-  static constexpr uint32_t kOneInstall = 8;  // Above the marks, a count of the leases that have come.
+  static constexpr uint32_t kAllValid = 1, kMayAppend = 2, kDropsSetId = 4, kEnded = 8;
+  static constexpr uint32_t kWatchesPages = 16;  // Which mappings may store to.
+  static constexpr uint32_t kOneInstall = 32;    // Above the marks, a count of the leases that have come.
 
   Shared<uint64_t> version;  // The latest of the home's that this node has heard of.
   Shared<uint64_t> published_size;
@@ -33,15 +34,15 @@ struct CopyState {
   Shared<Line> valid;    // Where the copy reads as that version does, with this node's writes over it.
   Shared<Line> dirty;    // Written here, and not published.
   Shared<Line> sending;  // The same, but the home may have heard of it.
-  Shared<Line> mapped;   // May be stored to.
 
   Shared<uint32_t> unlinks;  // From `valid`, for its readers that take no lock.
   Shared<uint32_t> drops;    // Rises before bytes that were valid are freed.
   Shared<uint32_t> marks;
 
   bool has(uint32_t mark) const { return (marks.get() & mark) != 0; }
+  void mark(uint32_t set, uint32_t clear = 0) { marks.set((marks.get() | set) & ~clear); }
   bool may_have_changes() const {
-    return dirty.get() != Line::kNone || sending.get() != Line::kNone || mapped.get() != Line::kNone;
+    return dirty.get() != Line::kNone || sending.get() != Line::kNone || has(kWatchesPages);
   }
 };
 static_assert(sizeof(CopyState) <= sizeof(Annex::contents));
