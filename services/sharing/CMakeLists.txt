@@ -6,3 +6,6 @@ target_sources(headpond_services PRIVATE
   name_lender.cc reserve.cc turns.cc)
 target_link_libraries(headpond_services PUBLIC headpond_leases_proto)
 add_subdirectory(seats)
+add_subdirectory(contents)
+add_subdirectory(locks)
+add_subdirectory(stripes)

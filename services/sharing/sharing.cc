@@ -12,7 +12,8 @@ Sharing::Sharing([[maybe_unused]] fs::Volume& volume, [[maybe_unused]] fs::Holde
     : log_(std::make_unique<LeaseLog>(volume, holder)),
       seats_(Seating::open(*log_, record)),
       leases_(Leases::open(volume, *log_, *seats_)),
-      contents_(nullptr), file_locks_(nullptr) {
+      contents_(Contents::open(volume, holder, *log_, *seats_, *leases_)),
+      file_locks_(nullptr) {
   if (!seats_) throw Failure("this build has no shared tree");
   static Tenant none;
   if (leases_) leases_->start(contents_ ? *contents_ : none, file_locks_ ? *file_locks_ : none);

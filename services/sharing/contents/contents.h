@@ -21,6 +21,8 @@ class Contents : public Tenant {
   // Makes what this node has written to a file visible to all. No message if there is nothing, or if the file
   // is not kKnown. It recalls the leases on the file's attributes, and no others.
   virtual fs::Status publish(fs::Node node, Deadline deadline) = 0;
+  // The same for every file, those too whose publication is under way.
+  virtual fs::Status publish_all(Deadline deadline) = 0;
 
   // Frees about so much of what other nodes have too, if there is that much, and says how much it was.
   virtual uint64_t drop_cache(uint64_t bytes) = 0;
@@ -35,8 +37,8 @@ class Contents : public Tenant {
     uint64_t size = 0;
     uint64_t version = 0;  // Differs after any publication or truncation. 0 if the file is not kKnown.
   };
-  // Who holds a regular file's published bytes. A holder reads its own with plain calls, and no bulk transfer.
-  // A file that is not kKnown is one holding of this node's.
+  // Who holds a regular file's published bytes. A holder reads its own with plain calls, and no bulk
+  // transfer. A file that is not kKnown is one holding of this node's.
   virtual fs::Status locate(fs::Node node, uint64_t offset, Deadline deadline, Whereabouts& result) = 0;
 
   struct Counts {  // Since the daemon started.

@@ -1,0 +1,98 @@
+#include "services/sharing/contents/files.h"
+
+#include <thread>
+
+namespace headpond::services::contents {
+
+bool is_known_file(const fs::Volume& volume, Node node) {
+  const fs::Handle file(volume, node);
+  return file.alive() && fs::is_known(file) && S_ISREG(file.inode->mode.get()) &&
+         !fs::copy_state(volume, file).has(fs::CopyState::kEnded);
+}
+
+bool may_have_changes(const fs::Volume& volume, Node node) {
+  return is_known_file(volume, node) && fs::copy_state(volume, {volume, node}).may_have_changes();
+}
+
+std::vector<Node> find_changed_files(const fs::Volume& volume) {
+  constexpr uint64_t kBlockInodes = fs::kBlockBytes / sizeof(fs::Inode);
+  std::vector<Node> nodes;
+  for (uint32_t index = 0; index < volume.layout().segment_count; ++index) {
+    const fs::Segment& segment = volume.segment(index);
+    const uint32_t end = segment.frontier.get() * fs::kBlocksPerChunk;
+    for (uint32_t block = segment.first_chunk * fs::kBlocksPerChunk; block < end; ++block) {
+      if (volume.block_class(block).get() != fs::Class::kInode) continue;
+      for (uint64_t number = block * kBlockInodes; number < (block + 1) * kBlockInodes; ++number) {
+        const fs::InodeId id{number};
+        const Node node = fs::make_node(id, volume.shadow(id).generation.get());
+        if (may_have_changes(volume, node)) nodes.push_back(node);
+      }
+    }
+  }
+  return nodes;
+}
+
+Files::Files(Context& context) : context_(context) {
+  context.restore(Key::kCopy, 0,
+                  [&](Node node, GlobalId id, uint64_t /*detail*/, const Numbers&) { add(node, id); });
+  context.restore(Key::kPages, WatchedPages::kGroupPages,
+                  [&](Node node, GlobalId id, uint64_t group, const Numbers& hashes) {
+                    add(node, id)->pages.restore(group, hashes);
+                  });
+  // No mapping outlasts auxiliary state.
+  for (const auto& [node, file] : files_) {
+    if (!OwnCopy(context.volume, node).state().has(fs::CopyState::kWatchesPages)) file->pages.forget();
+  }
+}
+
+FileInUse Files::add(Node node, GlobalId id) {
+  FileInUse& file = files_[node];
+  if (!file) {
+    file = std::make_shared<File>(context_, node, id);
+    file->dropped_at = OwnCopy(context_.volume, node).version();  // By an earlier daemon, perhaps.
+  }
+  return file;
+}
+
+FileInUse Files::use(Node node) {
+  if (!is_known_file(context_.volume, node)) return nullptr;
+  const GlobalId id = context_.leases.id_of(node);
+  FileInUse file;
+  {
+    const std::lock_guard lock(mutex_);
+    if (!is_known_file(context_.volume, node)) return nullptr;
+    if (const auto found = files_.find(node); found != files_.end()) return found->second;
+    file = add(node, id);
+  }
+  context_.log.write({{key_of(Key::kCopy, id), ""}});
+  return file;
+}
+
+std::vector<Node> Files::all() {
+  const std::lock_guard lock(mutex_);
+  std::vector<Node> nodes;
+  nodes.reserve(files_.size());
+  for (const auto& [node, file] : files_) nodes.push_back(node);
+  return nodes;
+}
+
+void Files::end(Node node, GlobalId id) {
+  OwnCopy copy(context_.volume, node);
+  copy.mark(fs::CopyState::kEnded);
+  FileInUse file;
+  if (const std::lock_guard lock(mutex_); const auto entry = files_.extract(node)) file = entry.mapped();
+  if (file) {
+    file->has_ended = true;
+    while (file.use_count() > 1) std::this_thread::sleep_for(std::chrono::microseconds(200));
+    const std::lock_guard lock(file->mutex);
+    file->pages.forget();
+    context_.log.write({{key_of(Key::kCopy, id), {}}});
+  }
+  copy.end();
+}
+
+CallOptions Files::options(const File& file, Deadline deadline) const {
+  return {.deadline = deadline, .abandon = [this, &file] { return file.has_ended || context_.stopping; }};
+}
+
+}  // namespace headpond::services::contents
