@@ -7,6 +7,7 @@
 #include "fs/holder.h"
 #include "fs/open_file.h"
 #include "fs/os.h"
+#include "fs/shared_locks.h"
 
 namespace headpond::fs {
 namespace {
@@ -32,7 +33,7 @@ bool same_family(const LockRecord& record, LockKind kind) {
 class LockList {
  public:
   LockList(Session& session, const Handle& file)
-      : session_(session), volume_(session.volume()), shadow_(*file.shadow) {}
+      : session_(session), volume_(session.volume()), file_(file), shadow_(*file.shadow) {}
 
   // The lowest one.
   const LockRecord* find_conflict(Owner owner, const FileLock& wanted) const {
@@ -48,6 +49,23 @@ class LockList {
     return found;
   }
 
+  void for_each(Callback<void(const LockRecord&)> visit) const {
+    for (Line line = shadow_.file_locks.get(); line != Line::kNone; line = record(line).next.get())
+      visit(record(line));
+  }
+
+  // Whether no other node can have a lock in the way. A lock that the owner has already is proof of that.
+  bool is_leased(Owner owner, const FileLock& lock, Pass pass) const {
+    if (!is_known(file_)) [[likely]]
+      return true;
+    const LockRange wanted = LockRange::of(lock);
+    bool leased = LockLeases::of(volume_, file_).cover(file_, wanted, pass);
+    for_each([&](const LockRecord& own) {
+      leased = leased || (owner_of(own) == owner && LockRange::of(own).covers(wanted));
+    });
+    return leased;
+  }
+
   void remove_if(Callback<bool(const LockRecord&)> matches) {
     for (Shared<Line>* link = &shadow_.file_locks; link->get() != Line::kNone;) {
       LockRecord& own = record(link->get());
@@ -55,7 +73,7 @@ class LockList {
         link = &own.next;
         continue;
       }
-      wake_waiters();
+      announce_release();
       Transaction transaction(session_);
       transaction.retire(link->get(), Class::kRecord);
       transaction.set(*link, own.next.get());
@@ -103,15 +121,20 @@ class LockList {
     return {&shadow_.lock_changes.atomic(), shadow_.lock_changes.get()};
   }
 
- private:
-  LockRecord& record(Line line) const { return volume_.at<LockRecord>(line); }
-
   // Those who wake need the inode's lock, so they see the list only when we are done with it.
   void wake_waiters() {
     const uint32_t word = shadow_.lock_changes.get();
     if ((word & 1) == 0) return;
     shadow_.lock_changes.set(word + 1);
     os::call(SYS_futex, &shadow_.lock_changes, FUTEX_WAKE, INT32_MAX, nullptr, nullptr, 0);
+  }
+
+ private:
+  LockRecord& record(Line line) const { return volume_.at<LockRecord>(line); }
+
+  void announce_release() {
+    wake_waiters();
+    if (is_known(file_)) LockLeases::of(volume_, file_).note_release(volume_, file_);
   }
 
   LockRecord* stage_add(Transaction& transaction, Owner owner, const FileLock& lock) {
@@ -134,7 +157,7 @@ class LockList {
   Status cut(LockRecord& own, const FileLock& hole) {
     const bool keeps_head = own.first.get() < hole.first;
     const bool keeps_tail = own.last.get() > hole.last;
-    wake_waiters();
+    announce_release();
     Transaction transaction(session_);
     if (keeps_head && keeps_tail) {
       const FileLock tail{.kind = hole.kind,
@@ -155,6 +178,7 @@ class LockList {
 
   Session& session_;
   Volume& volume_;
+  const Handle& file_;
   Shadow& shadow_;
 };
 
@@ -240,32 +264,25 @@ Status check(const Opened& opened, const FileLock& lock) {
   return known && lock.first <= lock.last && lock.last <= kMaxFileBytes ? 0 : EINVAL;
 }
 
-}  // namespace
-
-Status set_lock(Session& session, Description description, const FileLock& lock, LockWait* wait) {
-  const Opened opened(session.volume(), description);
-  if (const Status error = check(opened, lock)) return error;
-  const bool whole_file = lock.kind == LockKind::kFlock;
-  if (!whole_file &&
-      ((lock.type == F_RDLCK && !opened.readable()) || (lock.type == F_WRLCK && !opened.writable()))) {
-    return EBADF;
-  }
-  session.slot().waiting.word.set(Offset::kNone);
-  const Owner owner = owner_of(description, lock);
+// As set_lock, among this node's processes. kWanted if only the lease is missing.
+Status set_own_lock(Session& session, const Handle& file, Owner owner, const FileLock& lock, Pass pass,
+                    LockWait* wait) {
   Status status = 0;
-  const std::optional<Obstacle> obstacle = try_past_the_dead(session, opened.file, [&] {
-    LockList list(session, opened.file);
-    if (whole_file) {
+  const std::optional<Obstacle> obstacle = try_past_the_dead(session, file, [&] {
+    LockList list(session, file);
+    const bool leased = lock.type == F_UNLCK || list.is_leased(owner, lock, pass);
+    if (lock.kind == LockKind::kFlock) {
       // flock gives up the old lock even if it cannot get the new one.
       list.remove_if([&](const LockRecord& own) {
         return same_family(own, lock.kind) && owner_of(own) == owner && own.type != lock.type;
       });
     }
     const LockRecord* conflict = lock.type == F_UNLCK ? nullptr : list.find_conflict(owner, lock);
-    if (conflict == nullptr) {
+    if (conflict == nullptr && leased) {
       status = list.assign(owner, lock);
-    } else if (wait != nullptr) {
-      *wait = list.prepare_wait();
+    } else {
+      status = kWanted;
+      if (wait != nullptr) *wait = list.prepare_wait();
     }
     return conflict;
   });
@@ -274,6 +291,37 @@ Status set_lock(Session& session, Description description, const FileLock& lock,
   const Owner blocker{obstacle->lock.holder, obstacle->lock.owner};
   return wait != nullptr && between_processes && would_deadlock(session, owner, blocker, *wait) ? EDEADLK
                                                                                                 : EAGAIN;
+}
+
+// A process on another node has no id here.
+FileLock as_reported(const RemoteLock& remote) {
+  FileLock lock{.kind = remote.of_open_file ? LockKind::kOpenFile : LockKind::kProcess,
+                .type = static_cast<short>(remote.range.writes ? F_WRLCK : F_RDLCK),
+                .first = remote.range.first,
+                .last = remote.range.last,
+                .pid = remote.of_open_file ? -1 : 0};
+  if (remote.range.first != LockRange::kFlockByte) return lock;
+  return {.kind = LockKind::kFlock, .type = lock.type, .pid = 0};
+}
+
+}  // namespace
+
+Status set_lock(Session& session, Description description, const FileLock& lock, LockWait* wait) {
+  const Opened opened(session.volume(), description);
+  if (const Status error = check(opened, lock)) return error;
+  if (lock.kind != LockKind::kFlock &&
+      ((lock.type == F_RDLCK && !opened.readable()) || (lock.type == F_WRLCK && !opened.writable()))) {
+    return EBADF;
+  }
+  session.slot().waiting.word.set(Offset::kNone);
+  const Owner owner = owner_of(description, lock);
+  Asker asker(session);
+  for (Pass pass = Pass::kNone;; pass = Pass{asker.number(0)}) {
+    const Status status = set_own_lock(session, opened.file, owner, lock, pass, wait);
+    if (status != kWanted) return status;
+    const LockQuestion question{LockRange::of(lock), wait != nullptr};
+    if (const Status refusal = asker.ask(question.ask(opened.file.node))) return refusal;
+  }
 }
 
 void stop_waiting(Session& session, const FileLock& lock) {
@@ -289,12 +337,62 @@ Result<FileLock> test_lock(Session& session, Description description, const File
   const Opened opened(session.volume(), description);
   if (const Status error = check(opened, lock)) return Error{error};
   if (lock.type == F_UNLCK) return Error{EINVAL};
+  const Owner owner = owner_of(description, lock);
+  bool leased = false;
   const std::optional<Obstacle> obstacle = try_past_the_dead(session, opened.file, [&] {
-    return LockList(session, opened.file).find_conflict(owner_of(description, lock), lock);
+    const LockList list(session, opened.file);
+    leased = list.is_leased(owner, lock, Pass::kNone);
+    return list.find_conflict(owner, lock);
   });
+  if (obstacle) return obstacle->lock;
+  if (!leased) {
+    Asker asker(session);
+    const Status status = asker.ask(LockQuestion{LockRange::of(lock)}.ask(opened.file.node));
+    if (status == EAGAIN) return as_reported(RemoteLock::of(asker));
+    if (status != 0) return Error{status};
+  }
   FileLock none = lock;
   none.type = F_UNLCK;
-  return obstacle ? obstacle->lock : none;
+  return none;
+}
+
+bool may_yield_to_closes(Session& session, Description description, const FileLock& lock) {
+  const Opened opened(session.volume(), description);
+  const Owner owner = owner_of(description, lock);
+  const LockScope locked(session, opened.file.shadow->lock);
+  const LockList list(session, opened.file);
+  const LockRecord* conflict = list.find_conflict(owner, lock);
+  return conflict != nullptr ? Obstacle(session.volume(), *conflict).lock.through_mount
+                             : list.is_leased(owner, lock, Pass::kNone);
+}
+
+std::optional<FileLock> find_lock_in_way(Session& session, Node node, const LockQuestion& wanted) {
+  const Handle file(session.volume(), node);
+  const std::optional<Obstacle> obstacle = try_past_the_dead(session, file, [&] {
+    const LockRecord* lowest = nullptr;
+    if (!file.alive() || !is_known(file)) return lowest;
+    LockList(session, file).for_each([&](const LockRecord& own) {
+      if (LockRange::of(own).conflicts_with(wanted.range) &&
+          (lowest == nullptr || own.first.get() < lowest->first.get())) {
+        lowest = &own;
+      }
+    });
+    if (lowest != nullptr && wanted.waits) LockLeases::of(session.volume(), file).note_waiter();
+    return lowest;
+  });
+  return obstacle ? std::optional(obstacle->lock) : std::nullopt;
+}
+
+void for_each_lock(Session& session, Node node, Callback<void(const LockRange&)> visit) {
+  const Handle file(session.volume(), node);
+  const LockScope locked(session, file.shadow->lock);
+  if (file.alive()) LockList(session, file).for_each([&](const LockRecord& own) { visit(LockRange::of(own)); });
+}
+
+void wake_lock_waiters(Session& session, Node node) {
+  const Handle file(session.volume(), node);
+  const LockScope locked(session, file.shadow->lock);
+  if (file.alive()) LockList(session, file).wake_waiters();
 }
 
 void remove_file_locks(Session& session, const Handle& file, Callback<bool(const LockRecord&)> matches) {

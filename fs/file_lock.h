@@ -1,4 +1,5 @@
-// Advisory locks: flock, process-owned record locks and open-file (OFD) record locks. No call here waits.
+// Advisory locks: flock, process-owned record locks and open-file (OFD) record locks. No call here waits for a
+// lock. In the shared tree set_lock and test_lock may wait for the daemon, and give EIO: see shared_locks.h.
 #pragma once
 
 #include <atomic>
@@ -39,6 +40,10 @@ void stop_waiting(Session& session, const FileLock& lock);
 
 // As F_GETLK: the first lock in the way, or one whose type is F_UNLCK.
 Result<FileLock> test_lock(Session& session, Description description, const FileLock& lock);
+
+// After a refusal: whether closes through this node's mount that are still under way may clear the way, or
+// may have since. It asks no other node.
+bool may_yield_to_closes(Session& session, Description description, const FileLock& lock);
 
 // What closing any descriptor of a file does to its process's locks. Nearly free if the file has none.
 void release_record_locks(Session& session, Description description, Holder holder, uint64_t owner = 0);
