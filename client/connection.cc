@@ -6,9 +6,11 @@
 #include <cstring>
 
 #include "client/settings.h"
+#include "client/sharing.h"
 #include "client/user_memory.h"
 #include "fs/description.h"
 #include "fs/holder.h"
+#include "fs/sharing.h"
 
 namespace headpond::client {
 namespace {
@@ -59,6 +61,7 @@ fs::Status attach() {
     said = true;
     return EIO;
   }
+  process.has_shared_tree.store(fs::has_shared_tree(process.volume), std::memory_order_relaxed);
   shared_range.set(process.volume.pool_base(), process.volume.mapped_bytes());
   raw_syscall(SYS_madvise, &fork_mark, sizeof fork_mark, MADV_WIPEONFORK);
   process.attached.store(true, std::memory_order_release);
@@ -80,6 +83,7 @@ fs::Status connect_thread() {
   if (process.volume.stopped()) return EIO;
   if (!self.session.active()) {
     if (const fs::Status status = self.session.begin(process.volume)) return status;
+    self.session.wait_hook() = keep_waiting;
   }
   if (process.holder == fs::Holder::kNone) {
     if (const fs::Status status = make_holder()) return status;

@@ -91,7 +91,9 @@ long move_vector(const Request& request) {
     if ((flags & ~(kVectorFlags | (appends ? 0 : kNoAppend))) != 0) return -EOPNOTSUPP;
     const long result = move<kDirection>(description, buffers, offset, (flags & RWF_APPEND) != 0);
     if (kDirection == Direction::kWrite && result > 0 && (flags & (RWF_SYNC | RWF_DSYNC)) != 0) {
-      if (const fs::Status status = fs::sync(self.session, description)) return as_result(status);
+      // After EINTR the bytes would be written again.
+      if (const fs::Status status = fs::sync(self.session, description))
+        return status == EINTR ? -EIO : as_result(status);
     }
     return result;
   });

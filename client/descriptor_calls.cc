@@ -4,6 +4,7 @@
 
 #include "client/calls.h"
 #include "client/location.h"
+#include "client/sharing.h"
 #include "fs/attributes.h"
 #include "fs/description.h"
 
@@ -183,9 +184,10 @@ long open_extended(const Request& request) {
 
 long close(const Request& request) {
   const int number = request.argument<int>(0);
+  const fs::Status published = has_shared_tree() ? publish_descriptors(number, number) : 0;
   return with_entry(number, [&](Entry& /*entry*/) {
     close_entry(number);
-    return 0L;
+    return as_result(published);
   });
 }
 
@@ -193,6 +195,7 @@ long close_range(const Request& request) {
   const auto first = request.argument<unsigned>(0), last = request.argument<unsigned>(1);
   const auto flags = request.argument<unsigned>(2);
   if (first > last || (flags & ~(kRangeUnshare | kRangeCloseOnExec)) != 0) return kPassOn;
+  if ((flags & kRangeCloseOnExec) == 0 && descriptors().has_open()) publish_descriptors(first, last);
   DescriptorTable& table = descriptors();
   const Locked locked(table.mutex());
   table.for_each([&](int number, Entry& entry) {
@@ -215,6 +218,7 @@ long duplicate_onto(const Request& request) {
   const bool has_flags = request.call.number == SYS_dup3;
   const int flags = has_flags ? request.argument<int>(2) : 0;
   if (has_flags && ((flags & ~O_CLOEXEC) != 0 || source == target)) return -EINVAL;
+  if (source != target && descriptors().knows(target)) publish_descriptors(target, target);
 
   DescriptorTable& table = descriptors();
   const Locked locked(table.mutex());

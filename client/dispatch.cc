@@ -69,7 +69,10 @@ hook::Verdict dispatch(hook::Call& call) {
 long dispatch_directly(const hook::Call& call, const Rule& rule) {
   if (!process.hooked) return kPassOn;
   if (self.vfork_parent != 0) follow_vfork();
-  return self.frame == nullptr && needs_handler(call, rule, context()) ? serve(call, rule) : kPassOn;
+  long result = kRestart;
+  while (result == kRestart)
+    result = self.frame == nullptr && needs_handler(call, rule, context()) ? serve(call, rule) : kPassOn;
+  return result;
 }
 
 }  // namespace headpond::client

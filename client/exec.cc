@@ -7,6 +7,7 @@
 #include "client/gate.h"
 #include "client/location.h"
 #include "client/program.h"
+#include "client/sharing.h"
 #include "client/working_directory.h"
 #include "fs/description.h"
 #include "fs/file_lock.h"
@@ -117,6 +118,7 @@ long cross(const Request& request, const hook::Call& call) {
       raw_syscall(SYS_access, path, F_OK) == -ENOENT)
     return -ENOENT;
   if (!settings.mounted && call.number == SYS_execve) warn_if_cut_off(call);
+  publish_before_exec();
   Crossing crossing;
   if (const fs::Status status = crossing.prepare()) return as_result(status);
   if (!in_vfork_child() && self.session.active()) {
@@ -225,6 +227,7 @@ long calls::execute(const Request& request) {
 
 // The daemon would drop our references soon. Doing it now wakes those who wait for our locks at once.
 long calls::exit(const Request& request) {
+  publish_before_exit();
   DescriptorTable& table = descriptors();
   // Other threads could be in calls to the last.
   if (!table.has_open() || in_vfork_child() || !single_threaded()) return kPassOn;

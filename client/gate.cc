@@ -36,6 +36,8 @@ void finish_frame(Frame& frame) {
       catch_up_with_fork();
     result = rule.handler(Request(call, rule));
     if (result == kPassOn && (rule.traits & Rule::kMakesDescriptor) != 0) release_spares();
+    if (result == -EINTR && frame.wait == Frame::Wait::kToRestart) [[unlikely]]
+      result = kRestart;
   } else {
     abandon_call();
     result = -EFAULT;

@@ -146,7 +146,8 @@ long Location::fill_in(hook::Call& call) {
   if (inside_) {
     struct stat start {};
     PathText head;
-    if (const fs::Status status = fs::stat(self.session, path_->start, start)) return as_result(status);
+    if (const fs::Status status = fs::stat_in_passing(self.session, path_->start, start))
+      return as_result(status);
     if (const fs::Status status = add_mount_path(head, path_->start, S_ISDIR(start.st_mode)))
       return as_result(status);
     if (!path_->text.empty()) head.add("/");

@@ -32,12 +32,10 @@ long wait_for_lock(fs::Description description, const fs::FileLock& lock) {
 }
 
 // Whether it is worth asking again for a lock that was refused. The lock in the way may belong to a file that
-// has been closed through the mount.
+// has been closed through the mount, or have gone since.
 bool wait_for_closes(fs::Description description, const fs::FileLock& lock) {
   if (!settings.mounted) return false;
-  const auto found = fs::test_lock(self.session, description, lock);
-  if (!found || found->type == F_UNLCK) return true;
-  if (!found->through_mount) return false;
+  if (!fs::may_yield_to_closes(self.session, description, lock)) return false;
   struct statfs ignored;
   raw_syscall(SYS_statfs, settings.mount_path, &ignored);
   return true;
@@ -48,11 +46,13 @@ template <typename Prepare>
 long take_lock(int number, bool waits, const Prepare& prepare) {
   fs::FileLock lock{.holder = fs::Holder::kNone};
   fs::Description waited_on = fs::Description::kNone;
+  self.frame->waits_for_lock = waits;
   const long result = with_description(number, [&](fs::Description description) -> long {
     if (is_path_only(description)) return -EBADF;
     lock.holder = process.holder;
     if (const fs::Status refusal = prepare(description, lock)) return as_result(refusal);
-    fs::Status status = fs::set_lock(self.session, description, lock);
+    fs::LockWait wait{};  // Saying at once that we wait keeps us behind other nodes that do.
+    fs::Status status = fs::set_lock(self.session, description, lock, waits ? &wait : nullptr);
     if (status == EAGAIN && !waits && wait_for_closes(description, lock))
       status = fs::set_lock(self.session, description, lock);
     if (status != EAGAIN || !waits) return as_result(status);

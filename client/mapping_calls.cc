@@ -6,10 +6,12 @@
 #include "client/mappings.h"
 #include "client/open_file.h"
 #include "client/settings.h"
+#include "client/sharing.h"
 #include "client/stand_in.h"
 #include "fs/description.h"
 #include "fs/file.h"
 #include "fs/mapping.h"
+#include "fs/shared_contents.h"
 
 namespace headpond::client::calls {
 namespace {
@@ -90,6 +92,11 @@ long map_file(const Request& request, fs::Description description) {
   if (!is_readable(description) || (shared && (protection & PROT_WRITE) != 0 && !is_writable(description)))
     return -EACCES;
   if (!S_ISREG(fs::type_of(self.session, description))) return -ENODEV;
+  // Other nodes' bytes are waited for here, and not under the mutex.
+  if (has_shared_tree() && length <= process.volume.size_bytes() - process.volume.used_bytes()) {
+    const fs::Status status = fs::fetch(self.session, description, offset, length);
+    if (status == EIO || status == EINTR) return as_result(status);
+  }
 
   const Range range = Range::of(request);
   const Piece piece{range.start, range.end, description, offset, protection, shared, false};
@@ -243,6 +250,7 @@ long map(const Request& request) {
 
 long unmap(const Request& request) {
   const Range range = Range::of(request);
+  if (range.valid()) publish_mappings(range.start, range.end);
   const Locked locked(mappings.mutex());
   return range.is_ours() ? overwrite(range, [&] { return call_kernel_inside(request.call); }) : kPassOn;
 }
@@ -289,6 +297,9 @@ long protect(const Request& request) {
 // The kernel then checks the arguments, and syncs whatever else is in the range.
 long sync_mapping(const Request& request) {
   const Range range = Range::of(request);
+  if (range.valid()) {
+    if (const fs::Status status = publish_mappings(range.start, range.end)) return as_result(status);
+  }
   const Locked locked(mappings.mutex());
   if (!range.is_ours()) return kPassOn;
   if (const fs::Status status = connect()) return as_result(status);

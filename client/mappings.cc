@@ -168,7 +168,8 @@ long serve_fault(const Request& request) {
   const Locked locked(mappings.mutex());
   const std::span<Piece> found = mappings.overlapping(address, address + 1);
   if (found.empty()) return false;
-  if (!found[0].filled) return mappings.fill_around(address);
+  // After an interrupted wait the instruction faults again, once the signal has been handled.
+  if (!found[0].filled) return mappings.fill_around(address) || self.frame->wait > Frame::Wait::kLong;
   // Another thread may have filled it just now. If it faults again, the medium is at fault.
   return std::exchange(self.retried_fault, address) != address;
 }

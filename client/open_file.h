@@ -1,6 +1,8 @@
 // From a descriptor number to its description, for the length of a call.
 #pragma once
 
+#include <utility>
+
 #include "client/connection.h"
 #include "client/request.h"
 
@@ -9,8 +11,8 @@ namespace headpond::client {
 // The result for a number that turned out not to be an open descriptor of ours.
 inline long not_open(int number) { return descriptors().knows(number) ? -EBADF : kPassOn; }
 
-// Calls `act` with the description, which no other thread can close meanwhile. It must not block, nor take
-// the table's mutex, and calls of this do not nest.
+// Calls `act` with the description, which no other thread can close meanwhile. It must not block, but for the
+// daemon, nor take the table's mutex, and calls of this do not nest.
 template <typename Act>
 [[gnu::always_inline]] inline long with_description(int number, const Act& act) {
   if (const fs::Status status = connect()) return as_result(status);
@@ -19,8 +21,8 @@ template <typename Act>
   Frame& frame = *self.frame;
   frame.used = slot;
   const long result = act(slot->entry.description);
-  frame.used = nullptr;
-  DescriptorTable::finish_use(*slot);
+  // A long wait for the daemon lets go of it early.
+  if (std::exchange(frame.used, nullptr) != nullptr) DescriptorTable::finish_use(*slot);
   return result;
 }
 

@@ -2,10 +2,12 @@
 
 #include <ucontext.h>
 
+#include <bit>
 #include <csignal>
 
 #include "client/gate.h"
 #include "client/mappings.h"
+#include "fs/bridge.h"
 
 extern "C" {
 [[gnu::visibility("hidden")]] extern const headpond::client::Probe __start_headpond_probes[];
@@ -221,6 +223,26 @@ void start_signals(bool wrap_existing) {
   for (int signal = 1; signal <= kSignalCount; ++signal) {
     if (wrap_existing || (bit(signal) & kFaults) != 0) wrap_installed(signal);
   }
+}
+
+Frame::Wait heed_ending_signals() {
+  Frame::Wait wait = Frame::Wait::kLong;
+  if (!self.holding.load(std::memory_order_relaxed)) return wait;
+  uint64_t pending = 0;
+  raw_syscall(SYS_rt_sigpending, &pending, sizeof pending);
+  for (pending &= fs::kEndingSignals & ~self.program_mask; pending != 0; pending &= pending - 1) {
+    const int signal = std::countr_zero(pending) + 1;
+    Action action{};
+    exchange_action(signal, nullptr, &action);
+    if (action.is_function()) {
+      const bool restarts = (action.flags & SA_RESTART) != 0 && wait != Frame::Wait::kInterrupted;
+      wait = restarts ? Frame::Wait::kToRestart : Frame::Wait::kInterrupted;
+    } else {
+      const uint64_t unblocked = bit(signal);
+      raw_syscall(SYS_rt_sigprocmask, SIG_UNBLOCK, &unblocked, nullptr, sizeof unblocked);
+    }
+  }
+  return wait;
 }
 
 long call_kernel_cancellably(const hook::Call& call) {

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "client/request.h"
+#include "client/state.h"
 
 namespace headpond::client {
 
@@ -12,6 +13,10 @@ namespace headpond::client {
 void start_signals(bool wrap_existing);
 
 long set_signal_action(const Request& request);
+
+// During a long wait: what becomes of it, given the signals that have been held back. One of
+// fs::kEndingSignals that has no handler ends the process here.
+Frame::Wait heed_ending_signals();
 
 // As call_kernel_outside, for a cancellation point with up to three arguments. Once the thread has been
 // cancelled this returns kPassOn, and libc decides.

@@ -37,6 +37,7 @@ struct Process {
   std::atomic<bool> has_record_locks{false};  // It may have.
   std::atomic<bool> watches_growth{false};    // See growth.h.
   std::atomic<bool> uses_ring{false};         // It may use io_uring, so each file that it opens gets a twin.
+  std::atomic<bool> has_shared_tree{false};   // Known once it has attached.
 };
 
 // One call that is being served. The way out lets go of what it lists, also after a fault.
@@ -44,6 +45,9 @@ struct Frame {
   void* recovery[5];  // For __builtin_longjmp.
   DescriptorTable::Slot* used = nullptr;
   unsigned borrowed_count = 0;
+  enum class Wait : uint16_t { kShort, kLong, kInterrupted, kToRestart };
+  Wait wait = Wait::kShort;  // For the daemon.
+  bool waits_for_lock = false;  // Which any signal may interrupt.
   std::array<fs::Description, 4> borrowed;
 };
 

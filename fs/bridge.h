@@ -3,6 +3,7 @@
 
 #include <sys/ioctl.h>
 
+#include <csignal>
 #include <cstdint>
 #include <string_view>
 
@@ -26,5 +27,11 @@ inline constexpr unsigned long kSetDescription = _IOW('H', 0xe1, uint64_t);
 // In the mount's root, this followed by a Node in hexadecimal names that inode, unless it is a directory.
 // It is never listed, and reaches files that have no name.
 inline constexpr std::string_view kNodeNamePrefix = ".headpond-node-";
+
+// A call that has waited for the daemon this many nanoseconds is interrupted by these signals, and no others.
+// The mask is in the kernel's form.
+inline constexpr int64_t kUninterruptedWait = 2'000'000'000;
+inline constexpr uint64_t kEndingSignals =
+    (1 << SIGHUP | 1 << SIGINT | 1 << SIGQUIT | 1 << SIGKILL | 1 << SIGTERM) >> 1;
 
 }  // namespace headpond::fs

@@ -4,6 +4,7 @@
 
 namespace headpond::services {
 
+class Crew {};
 struct FileSystem {};
 
 std::string why_no_fuse() {
@@ -17,5 +18,7 @@ FuseMount::FuseMount(fs::Volume& /*volume*/, fs::Holder /*holder*/, std::string 
 }
 
 FuseMount::~FuseMount() = default;
+
+void FuseMount::wait_for_closes() {}
 
 }  // namespace headpond::services

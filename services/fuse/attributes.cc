@@ -1,23 +1,49 @@
 #include "fs/attributes.h"
 
+#include <sys/syscall.h>
+
+#include <algorithm>
 #include <vector>
 
 #include "fs/file.h"
+#include "fs/sharing.h"
 #include "fs/xattr.h"
 #include "services/fuse/call.h"
+#include "services/fuse/caller.h"
 
 namespace headpond::services {
 namespace {
 
-void reply_with_attributes(const Call& call, fs::Node node) {
+void reply_with_attributes(const Call& call, fs::Node node, bool in_passing) {
   struct stat attributes {};
-  if (const fs::Status status = fs::stat(call.session, node, attributes)) return call.reply(status);
+  const fs::Status status = in_passing ? fs::stat_in_passing(call.session, node, attributes)
+                                       : fs::stat(call.session, node, attributes);
+  if (status != 0) return call.reply(status);
   fuse_reply_attr(call.request, &attributes, 0);
+}
+
+// Where the kernel checks modes, it asks for the attributes of each directory on a path just as it does for
+// stat. Only the caller's system call can tell that nobody will see a shared directory's times.
+bool is_only_passing(const Call& call, fs::Node node) {
+  if (!call.system.kernel_checks_modes ||
+      !fs::has_any(fs::Handle(call.system.volume, node), fs::Shadow::kLacksSummary)) {
+    return false;
+  }
+  const long number = call_of(call.thread(), std::chrono::milliseconds(20)).number;
+  constexpr long kShowNoTimes[] = {SYS_openat, SYS_mkdirat,   SYS_mknodat,   SYS_symlinkat, SYS_linkat,
+                                   SYS_unlinkat, SYS_renameat2, SYS_faccessat, SYS_readlinkat, SYS_chdir,
+                                   SYS_execve,
+#ifdef SYS_open
+                                   SYS_open, SYS_creat, SYS_mkdir, SYS_rmdir, SYS_symlink, SYS_link, SYS_unlink,
+                                   SYS_rename, SYS_renameat, SYS_access, SYS_readlink
+#endif
+  };
+  return std::ranges::count(kShowNoTimes, number) != 0;
 }
 
 void get_attributes(fuse_req_t request, fuse_ino_t id, fuse_file_info* /*info*/) {
   const Call call(request);
-  reply_with_attributes(call, call.node(id));
+  reply_with_attributes(call, call.node(id), is_only_passing(call, call.node(id)));
 }
 
 timespec time_to_set(int changes, int given, int now, timespec time) {
@@ -48,7 +74,7 @@ void set_attributes(fuse_req_t request, fuse_ino_t id, struct stat* wanted, int 
                       time_to_set(changes, FUSE_SET_ATTR_MTIME, FUSE_SET_ATTR_MTIME_NOW, wanted->st_mtim));
   }
   if (status != 0) return call.reply(status);
-  reply_with_attributes(call, node);
+  reply_with_attributes(call, node, true);  // The kernel keeps none of them for a stat.
 }
 
 void check_access(fuse_req_t request, fuse_ino_t id, int wanted) {

@@ -30,7 +30,7 @@ bool Call::from_owner() const { return fuse_req_ctx(request)->uid == own_credent
 
 fs::Status Call::describe(fs::Node node, fuse_entry_param& entry) const {
   entry = {.ino = node == system.volume.root() ? FUSE_ROOT_ID : static_cast<fuse_ino_t>(node)};
-  return fs::stat(session, node, entry.attr);
+  return fs::stat_in_passing(session, node, entry.attr);
 }
 
 void Call::reply(fs::Status status) const {

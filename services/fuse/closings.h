@@ -5,7 +5,10 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <span>
 #include <thread>
+
+#include "fs/shared.h"
 
 namespace headpond::services {
 
@@ -13,11 +16,14 @@ namespace headpond::services {
 // by several workers, so the program's next one could find the file's locks and space still taken.
 class Closings {
  public:
-  static constexpr unsigned kMaxWorkers = 16;
+  static constexpr unsigned kMaxWorkers = 160;
 
   // A worker calls one before it reads a request, and the other once that is known not to be a release, or
   // has been served.
-  void begin(unsigned worker) { counts_[worker].value.fetch_add(1, std::memory_order_seq_cst); }
+  void begin(unsigned worker) {
+    used_.raise_to(worker + 1);
+    counts_[worker].value.fetch_add(1, std::memory_order_seq_cst);
+  }
   void end(unsigned worker) { counts_[worker].value.fetch_add(1, std::memory_order_release); }
 
   // Returns once every release that was read before the caller's request has been served, or after a
@@ -25,7 +31,7 @@ class Closings {
   void wait() const {
     using namespace std::chrono_literals;
     const auto start = std::chrono::steady_clock::now();
-    for (const Count& count : counts_) {
+    for (const Count& count : std::span(counts_).first(used_.get())) {
       const uint64_t seen = count.value.load(std::memory_order_seq_cst);
       while (seen % 2 != 0 && count.value.load(std::memory_order_acquire) == seen) {
         const auto waited = std::chrono::steady_clock::now() - start;
@@ -41,6 +47,7 @@ class Closings {
   };
 
   std::array<Count, kMaxWorkers> counts_;
+  fs::Shared<unsigned> used_{};
 };
 
 }  // namespace headpond::services

@@ -27,7 +27,10 @@ void reply_opened(const Call& call, fs::Result<fs::Description> description, fus
   int unsent = 0;
   if (created) {
     fuse_entry_param entry{};
-    call.describe(fs::node_of(call.session, *description), entry);
+    if (const fs::Status status = call.describe(fs::node_of(call.session, *description), entry)) {
+      file->close(call.session);
+      return call.reply(status);
+    }
     unsent = fuse_reply_create(call.request, &entry, info);
   } else {
     unsent = fuse_reply_open(call.request, info);
@@ -123,8 +126,7 @@ void write_bytes(fuse_req_t request, fuse_ino_t /*id*/, const char* bytes, size_
 
 void flush(fuse_req_t request, fuse_ino_t /*id*/, fuse_file_info* info) {
   const Call call(request);
-  open_file_of(info).flush(call.session, info->lock_owner);
-  call.reply(0);
+  call.reply(open_file_of(info).flush(call.session, info->lock_owner));
 }
 
 void sync_file(fuse_req_t request, fuse_ino_t /*id*/, int /*data_only*/, fuse_file_info* info) {

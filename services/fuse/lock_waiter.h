@@ -9,6 +9,7 @@
 
 #include "fs/file_lock.h"
 #include "services/fuse/open_file.h"
+#include "services/net/workers.h"
 
 namespace headpond::services {
 
@@ -17,6 +18,7 @@ class LockWaiter {
   struct Waiting {
     fuse_req_t request;
     OpenFile* file;  // The kernel keeps it open until the request is answered.
+    fs::Node node;
     fs::FileLock lock;
     fs::LockWait wait;
   };
@@ -29,13 +31,16 @@ class LockWaiter {
 
  private:
   void run(const std::stop_token& stop);
-  bool try_to_answer(Waiting& waiting, bool even_if_unchanged);
+  bool look_at(Waiting& waiting, bool even_if_unchanged);
+  bool try_to_answer(Waiting& waiting);
+  void answer(const Waiting& waiting, fs::Status status);
 
   fs::Volume& volume_;
   std::mutex mutex_;
   std::condition_variable_any has_arrivals_;
   std::list<Waiting> arrivals_;
   std::jthread thread_;  // Started by the first request.
+  Workers askers_;       // For attempts that may have to wait for another node.
 };
 
 }  // namespace headpond::services

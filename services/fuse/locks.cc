@@ -16,19 +16,20 @@ fs::FileLock record_lock(const Call& call, const fuse_file_info* info, const str
       .pid = range.l_pid};
 }
 
-void take(const Call& call, OpenFile& file, const fs::FileLock& lock, bool may_wait) {
+void take(const Call& call, fuse_ino_t id, OpenFile& file, const fs::FileLock& lock, bool may_wait) {
   call.system.closings.wait();
   fs::LockWait wait{};
   const fs::Status status = fs::set_lock(call.session, *file.use(), lock, may_wait ? &wait : nullptr);
-  if (status == EAGAIN && may_wait) return call.system.lock_waiter.add({call.request, &file, lock, wait});
+  if (status == EAGAIN && may_wait)
+    return call.system.lock_waiter.add({call.request, &file, call.node(id), lock, wait});
   call.reply(status);
 }
 
-void set_record_lock(fuse_req_t request, fuse_ino_t /*id*/, fuse_file_info* info, struct flock* range,
+void set_record_lock(fuse_req_t request, fuse_ino_t id, fuse_file_info* info, struct flock* range,
                      int may_wait) {
   const Call call(request);
   if (range->l_type != F_UNLCK) open_file_of(info).note_lock_owner(info->lock_owner);
-  take(call, open_file_of(info), record_lock(call, info, *range), may_wait != 0);
+  take(call, id, open_file_of(info), record_lock(call, info, *range), may_wait != 0);
 }
 
 void test_record_lock(fuse_req_t request, fuse_ino_t /*id*/, fuse_file_info* info, struct flock* range) {
@@ -44,12 +45,12 @@ void test_record_lock(fuse_req_t request, fuse_ino_t /*id*/, fuse_file_info* inf
   fuse_reply_lock(request, &reply);
 }
 
-void set_file_lock(fuse_req_t request, fuse_ino_t /*id*/, fuse_file_info* info, int operation) {
+void set_file_lock(fuse_req_t request, fuse_ino_t id, fuse_file_info* info, int operation) {
   const Call call(request);
   const short type = (operation & LOCK_EX) != 0 ? F_WRLCK : (operation & LOCK_SH) != 0 ? F_RDLCK : F_UNLCK;
   const fs::FileLock lock{
       .kind = fs::LockKind::kFlock, .type = type, .holder = call.system.holder, .pid = call.thread()};
-  take(call, open_file_of(info), lock, (operation & LOCK_NB) == 0);
+  take(call, id, open_file_of(info), lock, (operation & LOCK_NB) == 0);
 }
 
 }  // namespace

@@ -2,11 +2,13 @@
 
 #include <fcntl.h>
 #include <linux/fuse.h>
+#include <poll.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
 #include <algorithm>
 #include <cstdlib>
+#include <shared_mutex>
 
 #include "services/base/failure.h"
 #include "services/base/system.h"
@@ -14,9 +16,17 @@
 #include "services/base/volume_access.h"
 #include "services/buffer/mount_point.h"
 #include "services/fuse/call.h"
+#include "services/fuse/crew.h"
 
 namespace headpond::services {
 namespace {
+
+using namespace std::chrono_literals;
+
+constexpr unsigned kMaxLastingWorkers = 16;
+
+std::shared_mutex own_mount_mutex;
+FuseMount* own_mount = nullptr;
 
 void negotiate(void* /*system*/, fuse_conn_info* connection) {
   // The kernel clears set-id bits, since it knows who may keep them.
@@ -97,23 +107,34 @@ FuseMount::FuseMount(fs::Volume& volume, fs::Holder holder, std::string path, co
   device_ = *device;
 
   fcntl(fuse_session_fd(session_.get()), F_SETFL, O_NONBLOCK);
-  const unsigned count = std::clamp(processor_count(), 2U, Closings::kMaxWorkers);
-  try {
-    for (unsigned worker = 0; worker < count; ++worker)
-      workers_.emplace_back([this, worker] { serve(worker); });
-  } catch (const std::system_error&) {
-    if (workers_.empty()) throw;
-  }
+  crew_ = std::make_unique<Crew>(std::clamp(processor_count(), 2U, kMaxLastingWorkers),
+                                 std::bind_front(&FuseMount::serve, this));
+  const std::lock_guard lock(own_mount_mutex);
+  own_mount = this;
 }
 
 FuseMount::~FuseMount() {
+  {
+    const std::lock_guard lock(own_mount_mutex);
+    own_mount = nullptr;
+  }
   detach_mount(path_);
   eventfd_write(stop_.get(), 1);
-  workers_.clear();
+  crew_.reset();
   system_->lock_waiter.stop();
 }
 
-void FuseMount::serve(unsigned worker) {
+void FuseMount::wait_for_closes() {
+  const std::shared_lock lock(own_mount_mutex);
+  if (own_mount == nullptr) return;
+  pollfd unread{fuse_session_fd(own_mount->session_.get()), POLLIN, 0};
+  const auto deadline = std::chrono::steady_clock::now() + 200ms;
+  while (poll(&unread, 1, 0) > 0 && std::chrono::steady_clock::now() < deadline)
+    std::this_thread::sleep_for(50us);
+  own_mount->system_->closings.wait();
+}
+
+void FuseMount::serve(Crew& crew, unsigned worker, bool lasts) {
   // A poller for each worker, so that a request wakes only one of them.
   const Descriptor poller(epoll_create1(EPOLL_CLOEXEC));
   if (!poller) return;
@@ -124,8 +145,12 @@ void FuseMount::serve(unsigned worker) {
 
   fuse_buf buffer{};
   while (fuse_session_exited(session_.get()) == 0) {
-    const bool holding = system_->recent_lookups.release_expired(session_of(system_->volume));
-    if (epoll_wait(poller.get(), &event, 1, holding ? RecentLookups::kHoldTime.count() : -1) != 1) continue;
+    fs::Session& session = session_of(system_->volume);
+    const bool holding = system_->recent_lookups.release_expired(session);
+    const auto limit = holding ? RecentLookups::kHoldTime : lasts ? -1ms : Crew::kIdleLife;
+    const int ready = epoll_wait(poller.get(), &event, 1, static_cast<int>(limit.count()));
+    if (ready == 0 && !holding) break;
+    if (ready != 1) continue;
     if (event.data.fd == stop_.get()) break;
     system_->closings.begin(worker);
     const bool received = fuse_session_receive_buf(session_.get(), &buffer) > 0;
@@ -134,6 +159,7 @@ void FuseMount::serve(unsigned worker) {
     if (!closes) system_->closings.end(worker);
     if (!received) continue;
     translate(*request);
+    const Crew::Job job(crew, session, static_cast<pid_t>(request->pid));
     fuse_session_process_buf(session_.get(), &buffer);
     if (closes) system_->closings.end(worker);
   }

@@ -3,8 +3,6 @@
 
 #include <memory>
 #include <string>
-#include <thread>
-#include <vector>
 
 #include "fs/volume.h"
 #include "services/base/descriptor.h"
@@ -13,6 +11,7 @@ struct fuse_session;
 
 namespace headpond::services {
 
+class Crew;
 struct FileSystem;
 
 // Why this process certainly cannot mount with FUSE, or nothing.
@@ -28,15 +27,19 @@ class FuseMount {
 
   dev_t device() const { return device_; }
 
+  // Returns once this process's mount, if it has one, has heard of the files that were closed through it. As a
+  // rule: it waits for about a second at most. It makes no call through the mount.
+  static void wait_for_closes();
+
  private:
-  void serve(unsigned worker);
+  void serve(Crew& crew, unsigned worker, bool lasts);
 
   const std::string path_;
   std::unique_ptr<FileSystem> system_;
   std::unique_ptr<fuse_session, void (*)(fuse_session*)> session_;
   dev_t device_ = 0;
   Descriptor stop_;
-  std::vector<std::jthread> workers_;
+  std::unique_ptr<Crew> crew_;
 };
 
 }  // namespace headpond::services

@@ -21,7 +21,8 @@ fs::Result<fs::Node> find_by_hidden_name(const Call& call, std::string_view name
   if (error != std::errc() || end != name.end() || number <= FUSE_ROOT_ID) return fs::Error{ENOENT};
   const fs::Node node{number};
   struct stat found {};
-  if (fs::stat(call.session, node, found) != 0 || S_ISDIR(found.st_mode)) return fs::Error{ENOENT};
+  if (const fs::Status status = fs::stat_in_passing(call.session, node, found)) return fs::Error{status};
+  if (S_ISDIR(found.st_mode)) return fs::Error{ENOENT};
   call.system.hand_overs.expect(call.thread(), node);
   return node;
 }
@@ -30,7 +31,8 @@ void lookup(fuse_req_t request, fuse_ino_t parent, const char* name) {
   const Call call(request);
   if (parent == FUSE_ROOT_ID && std::string_view(name).starts_with(fs::kNodeNamePrefix) &&
       call.from_owner()) {
-    if (const fs::Result<fs::Node> node = find_by_hidden_name(call, name)) return call.reply(node);
+    const fs::Result<fs::Node> node = find_by_hidden_name(call, name);
+    if (node.error() != ENOENT) return call.reply(node);
   }
   fs::Path path(call.node(parent), name);
   const auto held = fs::open(call.session, call.who, call.system.holder, path, O_PATH | O_NOFOLLOW);
@@ -39,7 +41,7 @@ void lookup(fuse_req_t request, fuse_ino_t parent, const char* name) {
     call.system.recent_lookups.hold(call.session, call.thread(), *held);
     return call.reply(node);
   }
-  if (held.error() == ENOENT) return call.reply(ENOENT);
+  if (held.error() == ENOENT || held.error() == EIO || held.error() == EINTR) return call.reply(held.error());
   // Names must be found even when there is no room for another description.
   fs::Path again(call.node(parent), name);
   call.reply(fs::resolve(call.session, call.who, again, fs::Follow::kNo));

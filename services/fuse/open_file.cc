@@ -1,51 +1,16 @@
 #include "services/fuse/open_file.h"
 
 #include <fcntl.h>
-#include <sched.h>
 #include <sys/syscall.h>
-
-#include <array>
-#include <chrono>
-#include <sstream>
-#include <thread>
 
 #include "fs/description.h"
 #include "fs/file_lock.h"
-#include "services/base/system.h"
+#include "fs/shared_contents.h"
+#include "services/fuse/caller.h"
 
 namespace headpond::services {
-namespace {
 
 using namespace std::chrono_literals;
-
-struct SystemCall {
-  static constexpr long kHidden = -2, kRunning = -3;
-
-  long number = kRunning;
-  std::array<uint64_t, 6> arguments{};
-};
-
-// Which call the thread is waiting in. The kernel says so only to those who could trace it, and only once the
-// thread sleeps: on a busy machine it may have lost its processor just after it sent the request.
-SystemCall call_of(pid_t thread, std::chrono::milliseconds patience) {
-  constexpr int kTriesWithoutSleep = 10;
-  const auto deadline = std::chrono::steady_clock::now() + patience;
-  SystemCall call;
-  for (int tries = 0; tries < kTriesWithoutSleep || std::chrono::steady_clock::now() < deadline; ++tries) {
-    if (tries >= kTriesWithoutSleep) std::this_thread::sleep_for(100us);
-    std::istringstream line(read_file("/proc/" + std::to_string(thread) + "/syscall").value_or(""));
-    if (line.view().starts_with("running")) {
-      sched_yield();
-      continue;
-    }
-    if (!(line >> call.number)) return {SystemCall::kHidden};
-    for (uint64_t& argument : call.arguments) line >> std::hex >> argument;
-    break;
-  }
-  return call;
-}
-
-}  // namespace
 
 void OpenFile::close(fs::Session& session) {
   const std::lock_guard lock(mutex_);
@@ -160,10 +125,12 @@ void OpenFile::note_lock_owner(uint64_t owner) {
   lock_owners_.insert(owner);
 }
 
-void OpenFile::flush(fs::Session& session, uint64_t owner) {
+fs::Status OpenFile::flush(fs::Session& session, uint64_t owner) {
   const std::lock_guard lock(mutex_);
+  const fs::Status status = fs::publish(session, description_);
   lock_owners_.erase(owner);
   fs::release_record_locks(session, description_, holder_, owner);
+  return status == EINTR ? EIO : status;
 }
 
 }  // namespace headpond::services

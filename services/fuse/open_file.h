@@ -44,7 +44,8 @@ class OpenFile {
 
   // The kernel does not tell open-file record locks from a process's, except by never flushing their owner.
   void note_lock_owner(uint64_t owner);
-  void flush(fs::Session& session, uint64_t owner);
+  // At each close. It fails only if what was written cannot be published.
+  fs::Status flush(fs::Session& session, uint64_t owner);
 
  private:
   enum class Access { kSequential, kPositional, kUnknown };
