@@ -46,7 +46,7 @@ struct Frame {
   DescriptorTable::Slot* used = nullptr;
   unsigned borrowed_count = 0;
   enum class Wait : uint16_t { kShort, kLong, kInterrupted, kToRestart };
-  Wait wait = Wait::kShort;  // For the daemon.
+  Wait wait = Wait::kShort;     // For the daemon.
   bool waits_for_lock = false;  // Which any signal may interrupt.
   std::array<fs::Description, 4> borrowed;
 };

@@ -386,7 +386,8 @@ std::optional<FileLock> find_lock_in_way(Session& session, Node node, const Lock
 void for_each_lock(Session& session, Node node, Callback<void(const LockRange&)> visit) {
   const Handle file(session.volume(), node);
   const LockScope locked(session, file.shadow->lock);
-  if (file.alive()) LockList(session, file).for_each([&](const LockRecord& own) { visit(LockRange::of(own)); });
+  if (file.alive())
+    LockList(session, file).for_each([&](const LockRecord& own) { visit(LockRange::of(own)); });
 }
 
 void wake_lock_waiters(Session& session, Node node) {

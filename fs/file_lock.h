@@ -1,5 +1,6 @@
-// Advisory locks: flock, process-owned record locks and open-file (OFD) record locks. No call here waits for a
-// lock. In the shared tree set_lock and test_lock may wait for the daemon, and give EIO: see shared_locks.h.
+// Advisory locks: flock, process-owned record locks and open-file (OFD) record locks. No call here waits for
+// a lock. In the shared tree set_lock and test_lock may wait for the daemon, and give EIO: see
+// shared_locks.h.
 #pragma once
 
 #include <atomic>

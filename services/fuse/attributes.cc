@@ -30,12 +30,12 @@ bool is_only_passing(const Call& call, fs::Node node) {
     return false;
   }
   const long number = call_of(call.thread(), std::chrono::milliseconds(20)).number;
-  constexpr long kShowNoTimes[] = {SYS_openat, SYS_mkdirat,   SYS_mknodat,   SYS_symlinkat, SYS_linkat,
-                                   SYS_unlinkat, SYS_renameat2, SYS_faccessat, SYS_readlinkat, SYS_chdir,
-                                   SYS_execve,
+  constexpr long kShowNoTimes[] = {
+      SYS_openat,    SYS_mkdirat,   SYS_mknodat,    SYS_symlinkat, SYS_linkat,  SYS_unlinkat,
+      SYS_renameat2, SYS_faccessat, SYS_readlinkat, SYS_chdir,     SYS_execve,
 #ifdef SYS_open
-                                   SYS_open, SYS_creat, SYS_mkdir, SYS_rmdir, SYS_symlink, SYS_link, SYS_unlink,
-                                   SYS_rename, SYS_renameat, SYS_access, SYS_readlink
+      SYS_open,      SYS_creat,     SYS_mkdir,      SYS_rmdir,     SYS_symlink, SYS_link,
+      SYS_unlink,    SYS_rename,    SYS_renameat,   SYS_access,    SYS_readlink
 #endif
   };
   return std::ranges::count(kShowNoTimes, number) != 0;

@@ -20,8 +20,8 @@ struct SystemCall {
 // thread sleeps: on a busy machine it may have lost its processor just after it sent the request.
 SystemCall call_of(pid_t thread, std::chrono::milliseconds patience);
 
-// Whether one of fs::kEndingSignals is pending. Once a request has been read, not even SIGKILL ends its caller
-// before the answer.
+// Whether one of fs::kEndingSignals is pending. Once a request has been read, not even SIGKILL ends its
+// caller before the answer.
 bool has_ending_signal(pid_t thread);
 
 }  // namespace headpond::services

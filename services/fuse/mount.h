@@ -27,8 +27,8 @@ class FuseMount {
 
   dev_t device() const { return device_; }
 
-  // Returns once this process's mount, if it has one, has heard of the files that were closed through it. As a
-  // rule: it waits for about a second at most. It makes no call through the mount.
+  // Returns once this process's mount, if it has one, has heard of the files that were closed through it. As
+  // a rule: it waits for about a second at most. It makes no call through the mount.
   static void wait_for_closes();
 
  private:

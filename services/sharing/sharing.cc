@@ -13,7 +13,7 @@ Sharing::Sharing([[maybe_unused]] fs::Volume& volume, [[maybe_unused]] fs::Holde
       seats_(Seating::open(*log_, record)),
       leases_(Leases::open(volume, *log_, *seats_)),
       contents_(Contents::open(volume, holder, *log_, *seats_, *leases_)),
-      file_locks_(nullptr) {
+      file_locks_(FileLocks::open(volume, holder, *log_, *seats_, *leases_, *contents_)) {
   if (!seats_) throw Failure("this build has no shared tree");
   static Tenant none;
   if (leases_) leases_->start(contents_ ? *contents_ : none, file_locks_ ? *file_locks_ : none);

@@ -1,5 +1,5 @@
-// The side of a node whose processes lock a file, which its home is too. The node's list of locks is the truth
-// of what it holds. Its leases may be forgotten at any time, so nothing here is logged.
+// The side of a node whose processes lock a file, which its home is too. The node's list of locks is the
+// truth of what it holds. Its leases may be forgotten at any time, so nothing here is logged.
 #pragma once
 
 #include <condition_variable>
@@ -31,7 +31,7 @@ class Locker {
     std::condition_variable has_verdict;
     std::vector<LockRange> ranges;
     std::vector<Refusal> refusals;
-    uint64_t request = 0;  // The one that is under way.
+    uint64_t request = 0;                    // The one that is under way.
     bool recalled = false, invited = false;  // Since it was sent.
     AskingCall last_granted;
   };

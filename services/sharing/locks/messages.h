@@ -12,8 +12,9 @@ using fs::LockRange;
 inline constexpr Method kRequest = kFileLockMethods;     // Request, Verdict.
 inline constexpr Method kRecall = kFileLockMethods + 1;  // Recall, Kept.
 // Two hints, of a File. If one is lost, a waiter only gets its lock later.
-inline constexpr Method kReleased = kFileLockMethods + 2;  // To the home: a lock that was waited for has gone.
-inline constexpr Method kInvite = kFileLockMethods + 3;    // From the home: ask again.
+inline constexpr Method kReleased =
+    kFileLockMethods + 2;                                // To the home: a lock that was waited for has gone.
+inline constexpr Method kInvite = kFileLockMethods + 3;  // From the home: ask again.
 
 // Of one node's leases on one file. A node that has more is taken to have them all, until the next recall.
 inline constexpr size_t kMaxRanges = 256;
