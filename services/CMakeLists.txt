@@ -50,6 +50,7 @@ add_library(headpond_services STATIC
   staging/item.cc
   staging/ledger.cc
   staging/peers.cc
+  staging/piece.cc
   staging/scan.cc
   staging/tally.cc
   staging/throttle.cc

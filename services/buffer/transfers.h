@@ -25,6 +25,7 @@ enum class Reach : uint32_t {
   kScatter,
   kAllNodes,  // Each stages out.
   kAtStart,   // Here, but with a broadcast of the sources that the job's nodes share.
+  kAtEnd,     // Here. As with kAtStart, what several nodes have in the shared tree is done by one of them.
 };
 
 struct TransferOptions {

@@ -149,8 +149,13 @@ void Buffer::start_services(bool is_new, std::string& notes) {
     };
     return make_spread(*group_, std::move(means), [this] { housekeeper_->expect_allocation(); });
   };
+  std::optional<SharedStaging::Tree> tree;
+  if (sharing_) {
+    tree.emplace(SharedStaging::Tree{*sharing_, group_ ? group_->derive_key("staging") : "",
+                                     [this] { return changes(); }, [this] { housekeeper_->expect_allocation(); }});
+  }
   stager_.emplace(pool_.volume(), holder_.get(), home_, record_, is_new, meter_,
-                  group_ ? among_nodes : nullptr);
+                  group_ ? among_nodes : nullptr, tree);
   if (replication_) {
     failover_.emplace(
         BufferParts{home_, pool_.volume(), *group_, *replication_, *stager_,
@@ -381,7 +386,7 @@ Reply Buffer::stop(Exclusive lock, bool discard, const Caller& caller, Reply rep
   if (failover_ && !failover_->may_stage_out(reply)) return keep({}, reply);
   const Record before = record();
   std::vector<Route> failed = stager_->conclude(caller, reply);
-  append(failed, without(stager_->run({.stage_out = before.stage_out}, caller, reply), failed));
+  append(failed, without(stager_->run({.stage_out = before.stage_out, .options = {.reach = Reach::kAtEnd}}, caller, reply), failed));
   if (!failed.empty() && holds_nothing_new(before, failed)) {
     reply.message += "\nNothing was written to the buffer, so it is not kept.";
     failed.clear();
@@ -408,7 +413,7 @@ Reply Buffer::keep(const std::vector<Route>& failed, Reply reply) {
 // As after a program that failed before it wrote anything.
 bool Buffer::holds_nothing_new(const Record& record, const std::vector<Route>& failed) {
   return changes() == record.changes_after_stage_in &&
-         std::ranges::none_of(failed, [&](const Route& route) { return stager_->buffer_has(route.source); });
+         std::ranges::none_of(failed, [&](const Route& route) { return stager_->may_have_data_for(route.source); });
 }
 
 Reply Buffer::remove(Exclusive lock, Reply reply) {

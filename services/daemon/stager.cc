@@ -6,11 +6,13 @@
 #include <bit>
 #include <climits>
 
+#include "fs/sharing.h"
 #include "services/base/failure.h"
 #include "services/base/text.h"
 #include "services/buffer/routes.h"
 #include "services/daemon/log.h"
 #include "services/staging/host_store.h"
+#include "services/staging/item.h"
 
 namespace headpond::services {
 namespace {
@@ -55,10 +57,13 @@ void wait_for_end(const Transfer& transfer, const Caller& caller = {}) {
 }  // namespace
 
 Stager::Stager(fs::Volume& volume, fs::Holder holder, Home home, const Record& record, bool is_first,
-               Meter& meter, const MakeSpread& make_spread)
+               Meter& meter, const MakeSpread& make_spread, const std::optional<SharedStaging::Tree>& tree)
     : home_(std::move(home)),
       host_(std::make_unique<HostStore>(record.mount)),
-      volume_(make_volume_store(volume, holder, record.mount)),
+      volume_(make_volume_store(volume, holder, record.mount,
+                                [this](fs::Node node, bool find_writer, Store::Version& version) {
+                                  return shared_ ? shared_->amend(node, find_writer, version) : 0;
+                                })),
       ledger_(is_first),
       throttle_(record.bandwidth),
       predecessors_(record.failover.predecessors),
@@ -76,6 +81,10 @@ Stager::Stager(fs::Volume& volume, fs::Holder holder, Home home, const Record& r
              job_of(record).empty() ? nullptr : &job_} {
   const std::lock_guard lock(mutex_);
   means_.missed_group = record.group.is_wanted() && !make_spread;
+  if (tree) {
+    shared_ = SharedStaging::open({*tree, volume, *host_, *volume_, ledger_, throttle_, meter});
+    means_.shared = shared_.get();
+  }
   if (make_spread) {
     spread_ = make_spread(
         {*host_, *volume_, ledger_, means_.identity, job_, std::bind_front(&Stager::run_for_peer, this)});
@@ -128,6 +137,8 @@ void Stager::run_for_peer(Order order, Spread::Work work, const Spread::Watcher&
 }
 
 TransferStatus Stager::start(Order order, Spread::Work work) {
+  if (order.options.keep != 0 && shared_ && leads_into_shared_tree(*volume_, order.stage_out.at(0).source))
+    throw Failure(fmt::format("{}\nLeave it out, and remove old checkpoints yourself.", Transfer::kNoKeeping), kExitUsage);
   const std::lock_guard lock(mutex_);
   Entry entry{{.order = std::move(order)}, nullptr, true};
   const uint64_t id = ++last_id_;
@@ -341,6 +352,7 @@ void Stager::cancel_all() {
   }
   for (const std::shared_ptr<Transfer>& transfer : transfers) wait_for_end(*transfer);
   if (spread_) spread_->close();
+  if (shared_) shared_->close();
 }
 
 void Stager::succeed(const std::vector<std::string>& marks) {
@@ -354,6 +366,15 @@ bool Stager::buffer_has(const std::string& path) {
   const Opened opened(*volume_, *root);
   struct stat found {};
   return volume_->stat(*root, path, found) != ENOENT;
+}
+
+bool Stager::may_have_data_for(const std::string& path) {
+  if (!shared_ || !leads_into_shared_tree(*volume_, path)) return buffer_has(path);
+  DirectoryPair::Side root;
+  std::vector<Store::Entry> entries;
+  return open_side(*volume_, std::string(fs::kSharedRootName), false, root) != 0 ||
+         volume_->list(*root.handle, entries) != 0 ||
+         std::ranges::any_of(entries, [](const auto& entry) { return entry.name != "." && entry.name != ".."; });
 }
 
 }  // namespace headpond::services

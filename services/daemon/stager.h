@@ -24,7 +24,7 @@ class Stager {
 
   // `is_first` says that no daemon has served the buffer before.
   Stager(fs::Volume& volume, fs::Holder holder, Home home, const Record& record, bool is_first, Meter& meter,
-         const MakeSpread& make_spread = {});
+         const MakeSpread& make_spread = {}, const std::optional<SharedStaging::Tree>& tree = {});
 
   // Waits for the transfer, and cancels it if the caller goes. Adds its outcome to the reply, and returns the
   // routes out that failed.
@@ -48,6 +48,8 @@ class Stager {
 
   void cancel_all();  // Also those that have yet to start. Returns when they have ended.
   bool buffer_has(const std::string& path);
+  // The same, or the path is in a shared tree that is not empty, to which any node may have written.
+  bool may_have_data_for(const std::string& path);
 
   // This buffer in the marks of what it delivers, and the lost ones whose deliveries it may replace.
   const std::string& node_mark() const { return job_.node; }
@@ -87,7 +89,8 @@ class Stager {
   std::map<uint64_t, Entry> entries_;
   uint64_t last_id_ = 0;
   bool cancelled_ = false;
-  std::unique_ptr<Spread> spread_;  // Last, since its threads use all the rest.
+  std::unique_ptr<SharedStaging> shared_;  // Last, since their threads use all the rest.
+  std::unique_ptr<Spread> spread_;
 };
 
 }  // namespace headpond::services

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "services/base/failure.h"
 #include "services/staging/copy_routes.h"
 #include "services/staging/watch.h"
@@ -13,6 +15,7 @@ using namespace std::chrono_literals;
 
 constexpr auto kCancelCheckPeriod = 50ms;
 constexpr auto kWatchPeriod = 100ms;
+constexpr auto kSharedWatchPeriod = 1s;  // Each pass asks every node.
 constexpr auto kWatchRetryPeriod = 2s;
 constexpr int kRestPerLook = 20;  // So that watching a large tree takes a small share of a core.
 
@@ -59,6 +62,7 @@ void Transfer::run() {
     attendance.emplace(means_.meter, [this] {
       TransferStatus now = status();
       if (order_.options.watch) now.seconds = 0;
+      now.totals.bytes -= std::min<uint64_t>(tally_.foreign_bytes, now.totals.bytes);
       return now;
     });
   }
@@ -108,23 +112,61 @@ void Transfer::copy() {
                            measure(context(false, unheard), order_.stage_out);
     });
   }
-  if (manner_.work || (reach != Reach::kHere && means_.spread != nullptr)) return reach_out();
+  Order own = order_;
+  const std::vector<Route> shared_in = take_shared(own.stage_in, &Route::destination);
+  const std::vector<Route> shared_out = take_shared(own.stage_out, &Route::source);
+  std::vector<Route> failed;
+  if (!own.stage_in.empty() || !own.stage_out.empty()) failed = copy_own(own);
+  if (!shared_in.empty()) means_.shared->copy(context(true, tally_), shared_in, reach);
+  if (!shared_out.empty()) {
+    for (Route& route : means_.shared->copy(context(false, tally_), shared_out, reach))
+      failed.push_back(std::move(route));
+  }
+  failed_stage_out_ = std::move(failed);
+}
+
+// Removes the routes that this node does for all, whatever their reach, since there is one shared tree.
+std::vector<Route> Transfer::take_shared(std::vector<Route>& routes, std::string Route::*side) const {
+  const Reach reach = order_.options.reach;
+  if (means_.shared == nullptr || manner_.work || reach == Reach::kCopy || reach == Reach::kScatter) return {};
+  const auto taken = std::ranges::stable_partition(
+      routes, [&](const Route& route) { return !leads_into_shared_tree(means_.volume, route.*side); });
+  std::vector<Route> shared(taken.begin(), taken.end());
+  routes.erase(taken.begin(), taken.end());
+  return shared;
+}
+
+// Returns the routes out that failed.
+std::vector<Route> Transfer::copy_own(const Order& order) {
+  const Reach reach = order.options.reach == Reach::kAtEnd ? Reach::kHere : order.options.reach;
+  if (manner_.work || (reach != Reach::kHere && means_.spread != nullptr)) {
+    const TransferContext here = context(order.stage_out.empty(), tally_);
+    manner_.work ? manner_.work(here) : means_.spread->run(order, here, manner_.on_end != nullptr);
+    return tally_.totals().failed == 0 && !tally_.cancelled ? std::vector<Route>() : order.stage_out;
+  }
   if (means_.missed_group && reach != Reach::kHere && reach != Reach::kAtStart)
     throw Failure("the buffer could not join the job's other nodes\nTo see why, start it with --group.");
   if (reach == Reach::kCopy)
     throw Failure("the buffer knows no other nodes\nStart it with --group, or under srun or mpiexec.");
-  copy_routes(context(true, tally_), order_.stage_in);
-  failed_stage_out_ = copy_routes(context(false, tally_), order_.stage_out);
-}
-
-void Transfer::reach_out() {
-  const TransferContext here = context(order_.stage_out.empty(), tally_);
-  manner_.work ? manner_.work(here) : means_.spread->run(order_, here, manner_.on_end != nullptr);
-  if (tally_.totals().failed == 0 && !tally_.cancelled) failed_stage_out_.clear();
+  copy_routes(context(true, tally_), order.stage_in);
+  return copy_routes(context(false, tally_), order.stage_out);
 }
 
 void Transfer::watch() {
-  Watch watch(context(false, tally_), order_.stage_out.at(0), order_.options.keep);
+  const Route& route = order_.stage_out.at(0);
+  Watch watch(route, order_.options.keep);
+  const TransferContext outward = context(false, tally_);
+  bool is_shared = false;
+  const auto look = [&](bool hurried) {
+    is_shared = means_.shared != nullptr && leads_into_shared_tree(means_.volume, route.source);
+    if (!is_shared) return watch.pass(outward, hurried);
+    try {
+      if (order_.options.keep != 0) throw Failure(kNoKeeping);
+      means_.shared->look(outward, [&](const TransferContext& tree) { watch.pass(tree, hurried); });
+    } catch (const Failure& failure) {
+      if (!tally_.cancelled) outward.fail(route.source, route.destination, failure.what());
+    }
+  };
   std::unique_lock lock(mutex_);
   while (!tally_.cancelled) {
     const uint64_t ticket = tickets_;
@@ -132,13 +174,14 @@ void Transfer::watch() {
     lock.unlock();
     tally_.forget_failures();
     const std::chrono::nanoseconds before = thread_time();
-    watch.pass(hurried);
+    look(hurried);
     const std::chrono::nanoseconds rest = kRestPerLook * (thread_time() - before);
     lock.lock();
     error_ = describe_failures();
     if (!tally_.cancelled) redeemed_ = ticket;
     changed_.notify_all();
-    changed_.wait_for(lock, rest + (error_.empty() ? kWatchPeriod : kWatchRetryPeriod),
+    const std::chrono::milliseconds period = is_shared ? kSharedWatchPeriod : kWatchPeriod;
+    changed_.wait_for(lock, rest + (error_.empty() ? period : kWatchRetryPeriod),
                       [&] { return tally_.cancelled || tickets_ != redeemed_; });
   }
 }

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "services/monitor/meter.h"
+#include "services/sharing/stripes/shared_staging.h"
 #include "services/spread/spread.h"
 
 namespace headpond::services {
@@ -14,6 +15,8 @@ namespace headpond::services {
 class Transfer {
  public:
   static constexpr size_t kMaxListedFiles = 100'000;
+  static constexpr const char* kNoKeeping =
+      "--keep removes nothing from the shared tree, where another node may be about to write";
 
   // What all the transfers of a buffer share.
   struct Means {
@@ -26,6 +29,7 @@ class Transfer {
     const JobNode* job;
     Spread* spread = nullptr;   // Null for a buffer that is in no group.
     bool missed_group = false;  // It has other nodes, but could not join them.
+    SharedStaging* shared = nullptr;  // Null for a buffer that has no shared tree.
   };
 
   struct Manner {
@@ -59,7 +63,8 @@ class Transfer {
   bool take_turn();
   void run();
   void copy();
-  void reach_out();
+  std::vector<Route> take_shared(std::vector<Route>& routes, std::string Route::*side) const;
+  std::vector<Route> copy_own(const Order& order);
   void watch();
   std::string describe_failures() const;
 

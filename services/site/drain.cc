@@ -81,6 +81,7 @@ Drained drain(const Slot& slot, Control& control, const Routes& routes, bool ski
   }
   Request request{.verb = Verb::kStage, .stage_out = present};
   request.options.bandwidth = slot.drain_bytes_per_second;
+  request.options.reach = Reach::kAtEnd;
   if (const Reply reply = insist(control, request); reply.exit_status != 0) {
     drained.owed = present;
     drained.failure = reply.message;
@@ -218,7 +219,8 @@ Routes not_covered(Control& control, const Routes& owed, const Routes& routes) {
   Routes left;
   for (size_t index = 0; index < owed.size(); ++index) {
     const auto covers = [&](const Route& route) {
-      return route.source == "." || is_within(owed[index].source, route.source);
+      return (route.source == "." && !is_in_shared_tree(owed[index].source)) ||
+             is_within(owed[index].source, route.source);
     };
     if (!absent[index] && std::ranges::none_of(routes, covers)) left.push_back(owed[index]);
   }
@@ -228,7 +230,8 @@ Routes not_covered(Control& control, const Routes& owed, const Routes& routes) {
 void retry_stand_in(const Slot& slot, const KeptStandIn& stand_in, const Words& stage_out) {
   const Record& record = stand_in.record;
   const Routes routes =
-      stage_out.empty() ? record.stage_out : read_routes(stage_out, Direction::kOut, slot.mount_path(), {});
+      stage_out.empty() ? record.stage_out
+                        : read_routes(stage_out, Direction::kOut, slot.mount_path(), {}, record.shared);
   Settings settings = settings_for(slot, false);
   settings.pool = record.pool;
   settings.failover.predecessors = record.failover.predecessors;
@@ -368,7 +371,9 @@ int retry_drain(const Slot& slot, const Words& stage_out) {
   if (slot.is_given_up()) return 0;  // By a retry that had the lock before us.
   const Routes owed = still_owed(notes);
   const Routes routes =
-      stage_out.empty() ? owed : read_routes(stage_out, Direction::kOut, slot.mount_path(), {});
+      stage_out.empty()
+          ? owed
+          : read_routes(stage_out, Direction::kOut, slot.mount_path(), {}, request_of(slot).shared);
   std::ignore = std::freopen("/dev/null", "w", stdout);  // A daemon's start prints its mount path.
   const std::vector<KeptStandIn> stand_ins = kept_stand_ins(slot);
   for (const KeptStandIn& stand_in : stand_ins) retry_stand_in(slot, stand_in, stage_out);

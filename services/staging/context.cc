@@ -42,6 +42,10 @@ void TransferContext::fail(const std::string& source, const std::string& destina
 
 void TransferContext::fail(const std::string& source, const std::string& destination, Status status) const {
   if (const std::string cause = from.explain(status); !cause.empty()) return fail(source, destination, cause);
+  if (status == EIO && stripes != nullptr) {
+    return fail(source, destination,
+                error_text(status) + ", as when a node that has part of the shared tree is lost or silent");
+  }
   fail(source, destination,
        status == fs::kLeftVolume ? "a link leads out of the buffer" : error_text(status));
 }

@@ -8,6 +8,8 @@
 
 namespace headpond::services {
 
+class Stripes;
+
 // This buffer, as one of the nodes of a job. See peers.h.
 struct JobNode {
   std::string job;  // Both are digests.
@@ -42,6 +44,7 @@ struct TransferContext {
   // For messages: "NODE:", or nothing.
   std::string source_node;
   std::string destination_node;
+  Stripes* stripes = nullptr;  // For routes in the shared tree. `between` drops it.
 
   // The same transfer, with other sides.
   TransferContext between(Store& source, Store& destination) const;

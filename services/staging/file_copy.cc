@@ -7,6 +7,7 @@
 
 #include "services/base/system.h"
 #include "services/staging/peers.h"
+#include "services/staging/stripes.h"
 
 namespace headpond::services {
 namespace {
@@ -16,10 +17,6 @@ constexpr uint64_t kMinResumableBytes = 1 << 20;
 constexpr uint64_t kMinDirectBytes = 128 << 10;
 constexpr unsigned kMaxRounds = 4;
 constexpr mode_t kDraftMode = 0600;
-
-// Beside errno values.
-constexpr Status kChanged = -1;
-constexpr Status kMismatch = -2;
 
 }  // namespace
 
@@ -32,8 +29,8 @@ FileCopy::~FileCopy() {
 }
 
 void FileCopy::fail(Status status) {
-  if (failed_.exchange(true)) return;
-  if (status == kMismatch) return item_.fail("what was written reads back with another checksum");
+  if (failed_.exchange(true) || status == Stripes::kCounted) return;
+  if (status == kMismatch) return item_.fail(kMismatchCause);
   if (status != kChanged) return item_.fail(status);
   if (!item_.context().only_closed) item_.fail("it changed while it was being copied, again and again");
 }
@@ -45,8 +42,20 @@ bool FileCopy::begin() {
   direct_ =
       context.from.fills_memory() && size() >= kMinDirectBytes && !context.verify && !version_.was_mapped;
   if (status == 0 && direct_) status = context.to.truncate(*copy_, size());
+  if (status == 0 && context.stripes != nullptr) status = copy_in_stripes();
   if (status != 0) fail(status);
   return status == 0;
+}
+
+// Unless the file is declined, no part is left to claim afterwards.
+Status FileCopy::copy_in_stripes() {
+  const Status status = item_.context().stripes->copy(
+      {item_, version_, {*source_, *copy_, old_bytes_}, draft_.name(), [&](uint64_t bytes) { advance(bytes); }});
+  if (status == Stripes::kDeclined) return 0;
+  next_offset_ = data_end_ = size();
+  shrank_ = status == kChanged;
+  if (status == 0) advance(size() - std::min<uint64_t>(done_bytes_, size()));  // Its holes.
+  return status == kChanged || status == ECANCELED ? 0 : status;
 }
 
 Status FileCopy::open_source() {
@@ -139,7 +148,7 @@ void FileCopy::copy_part(Store::Range part, std::span<char> buffer) {
   while (offset < part.end && !shrank_ && !failed_ && !context.tally.cancelled) {
     const uint64_t length = std::min(step, part.end - offset);
     uint64_t sum = 0;
-    const Status status = copy_piece(buffer.first(2 * length), offset, sum);
+    const Status status = copy_piece(context, {*source_, *copy_, old_bytes_}, buffer.first(2 * length), offset, sum);
     if (status == kChanged) shrank_ = true;
     if (status == kChanged || status == ECANCELED) return;
     if (status != 0) return fail(status);
@@ -181,31 +190,6 @@ uint64_t FileCopy::copy_directly(Store::Range part) {
     part.start += length;
   }
   return part.start;
-}
-
-// The piece is half as long as the buffer.
-Status FileCopy::copy_piece(std::span<char> buffer, uint64_t offset, uint64_t& sum) {
-  const TransferContext& context = item_.context();
-  const std::span<char> bytes = buffer.first(buffer.size() / 2);
-  if (const Status status = read_exactly(context.from, *source_, bytes, offset)) {
-    return status == ENODATA ? kChanged : status;
-  }
-  sum = checksum(bytes);
-  const auto check = [&](std::span<char> room) {
-    const Status status = read_exactly(context.to, *copy_, room, offset);
-    return status == ENODATA || (status == 0 && checksum(room) != sum) ? kMismatch : status;
-  };
-  if (offset < old_bytes_ && check(buffer.last(bytes.size())) == 0) return 0;
-
-  context.throttle.wait(bytes.size(), context.tally.cancelled);
-  if (context.tally.cancelled) return ECANCELED;
-  for (size_t done = 0; done < bytes.size();) {
-    const Result<size_t> written = context.to.write(*copy_, bytes.subspan(done), offset + done);
-    if (!written || *written == 0) return written ? ENOSPC : written.error();
-    done += *written;
-  }
-  context.tally.bytes += bytes.size();
-  return check(bytes);
 }
 
 bool FileCopy::source_stood_still(std::span<char> buffer) {

@@ -44,7 +44,7 @@ class FileCopy {
   std::optional<Store::Range> claim_part();
   void copy_part(Store::Range part, std::span<char> buffer);
   uint64_t copy_directly(Store::Range part);
-  Status copy_piece(std::span<char> buffer, uint64_t offset, uint64_t& sum);
+  Status copy_in_stripes();
   bool source_stood_still(std::span<char> buffer);
   Status check_pieces(Store& store, Store::Handle file, std::span<char> buffer) const;
   void begin_again();

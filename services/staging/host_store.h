@@ -34,6 +34,7 @@ class HostStore : public Store {
   Result<size_t> read(Handle file, std::span<char> buffer, uint64_t offset) override;
   Result<size_t> write(Handle file, std::span<const char> bytes, uint64_t offset) override;
   Status truncate(Handle file, uint64_t size) override;
+  void expect_neighbours(Handle file) override;
   void start_sync(Handle file, Range range) override;
   void drop_cache(Handle file) override;
   Status write_back(Handle file, Range range) override;

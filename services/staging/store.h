@@ -4,6 +4,7 @@
 
 #include <sys/stat.h>
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -102,6 +103,9 @@ class Store {
   // What to tell the user of an error that this store gave, if there is more to it than its number.
   virtual std::string explain(Status /*status*/) { return ""; }
 
+  // Before other nodes and this one write to the file, each to its own bytes.
+  virtual void expect_neighbours(Handle /*file*/) {}
+
   virtual void start_sync(Handle file, Range range) = 0;  // A hint.
   virtual void drop_cache(Handle file) = 0;               // So that reads come from the storage.
   // Waits until the range is written, and frees its cache. It is not durable yet, but an error is told only
@@ -113,9 +117,14 @@ class Store {
   virtual Status sync_all(Handle handle) = 0;
 };
 
+// Completes the version of a regular file in the shared tree with what other nodes know of it.
+using AmendVersion = std::function<Status(fs::Node node, bool find_writer, Store::Version& version)>;
+
 // The volume. Paths are relative to its root. Modes do not hinder it, since its user can read the pool
 // anyway.
-std::unique_ptr<Store> make_volume_store(fs::Volume& volume, fs::Holder holder, std::string mount_path);
+std::unique_ptr<Store> make_volume_store(fs::Volume& volume, fs::Holder holder, std::string mount_path,
+                                         AmendVersion amend = {});
+fs::Node node_of(fs::Volume& volume, Store::Handle handle);  // For a handle of that store.
 
 // Closes a handle when it goes.
 class Opened {

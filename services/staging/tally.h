@@ -30,6 +30,7 @@ class Tally {
   std::atomic<uint64_t> bytes = 0;
   std::atomic<uint64_t> done_bytes = 0;
   std::atomic<uint64_t> total_bytes = 0;
+  std::atomic<uint64_t> foreign_bytes = 0;  // Of `bytes`, those that other nodes wrote as shares of a file.
 
  private:
   mutable std::mutex mutex_;

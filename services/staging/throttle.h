@@ -13,6 +13,8 @@ class Throttle {
   explicit Throttle(uint64_t bytes_per_second, Throttle* outer = nullptr)
       : bytes_per_second_(bytes_per_second), outer_(outer) {}
 
+  uint64_t bytes_per_second() const { return bytes_per_second_; }
+
   // At most `wanted`, and so little that the flow stays even.
   size_t step_bytes(size_t wanted) const;
 

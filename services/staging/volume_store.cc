@@ -5,6 +5,7 @@
 #include "fs/file.h"
 #include "fs/lending.h"
 #include "fs/names.h"
+#include "fs/shared_contents.h"
 #include "fs/version.h"
 #include "fs/xattr.h"
 #include "services/base/system.h"
@@ -32,8 +33,8 @@ Status read_sized(std::string& bytes, const Call& call) {
 
 class VolumeStore final : public Store {
  public:
-  VolumeStore(fs::Volume& volume, fs::Holder holder, std::string mount_path)
-      : volume_(volume), holder_(holder), mount_path_(std::move(mount_path)), who_(own_credentials()) {
+  VolumeStore(fs::Volume& volume, fs::Holder holder, std::string mount_path, AmendVersion amend)
+      : volume_(volume), holder_(holder), mount_path_(std::move(mount_path)), amend_(std::move(amend)), who_(own_credentials()) {
     who_.privileged = true;
   }
 
@@ -69,8 +70,9 @@ class VolumeStore final : public Store {
     return open_from(node(directory), name, flags | O_NOFOLLOW, mode);
   }
   Status close(Handle handle) override {
+    const Status status = fs::publish(session(), description(handle));
     fs::release(session(), description(handle), holder_);
-    return 0;
+    return status;
   }
 
   Status stat(Handle handle, const std::string& name, struct stat& result) override {
@@ -82,6 +84,8 @@ class VolumeStore final : public Store {
     if (!found) return found.error();
     result = {.identity = fs::raw(*found)};
     const Status status = fs::stat(session(), *found, result.attributes);
+    // A node's copy of a shared inode may go, and come again as another.
+    if (fs::is_shared(fs::Handle(volume_, *found))) result.identity = result.attributes.st_ino;
     if (status != 0 || !S_ISREG(result.attributes.st_mode)) return status;
     const auto is_written = [&] {
       return result.has_writer = find_writer && *fs::has_writer(session(), *found);
@@ -92,6 +96,9 @@ class VolumeStore final : public Store {
     if (!version || is_written()) return version.error();
     result.changes = version->changes;
     result.was_mapped = version->was_mapped;
+    if (amend_ && fs::is_shared(fs::Handle(volume_, *found))) {
+      if (const Status error = amend_(*found, find_writer, result)) return error;
+    }
     return fs::stat(session(), *found, result.attributes);
   }
   Status set_owner(Handle handle, const std::string& name, uid_t uid, gid_t gid) override {
@@ -250,13 +257,18 @@ class VolumeStore final : public Store {
   fs::Volume& volume_;
   fs::Holder holder_;
   std::string mount_path_;
+  AmendVersion amend_;
   fs::Credentials who_;
 };
 
 }  // namespace
 
-std::unique_ptr<Store> make_volume_store(fs::Volume& volume, fs::Holder holder, std::string mount_path) {
-  return std::make_unique<VolumeStore>(volume, holder, std::move(mount_path));
+std::unique_ptr<Store> make_volume_store(fs::Volume& volume, fs::Holder holder, std::string mount_path, AmendVersion amend) {
+  return std::make_unique<VolumeStore>(volume, holder, std::move(mount_path), std::move(amend));
+}
+
+fs::Node node_of(fs::Volume& volume, Store::Handle handle) {
+  return fs::node_of(session_of(volume), description(handle));
 }
 
 }  // namespace headpond::services

@@ -28,17 +28,14 @@ std::string series_of(const std::string& name) {
 
 }  // namespace
 
-Watch::Watch(TransferContext context, Route route, uint64_t keep)
-    : context_(std::move(context)), route_(std::move(route)), keep_(keep) {
-  context_.only_closed = true;
-}
-
-void Watch::pass(bool hurried) {
-  const std::optional<ResolvedRoute> route = resolve_route(context_, route_);
+void Watch::pass(const TransferContext& given, bool hurried) {
+  TransferContext context = given;
+  context.only_closed = true;
+  const std::optional<ResolvedRoute> route = resolve_route(context, route_);
   if (!route) return;
   ++passes_;
   std::set<std::string> due;  // With the directories above them.
-  scan(context_, *route, [&](const ScannedItem& item) {
+  scan(context, *route, [&](const ScannedItem& item) {
     const struct stat& attributes = item.version.attributes;
     File& file = files_[item.path];
     const bool known = file.last_pass != 0;
@@ -52,7 +49,7 @@ void Watch::pass(bool hurried) {
 
   bool synced = true;
   if (!due.empty()) {
-    TransferContext round = context_;
+    TransferContext round = context;
     const size_t prefix = route->is_tree() ? join_path(route->source, "").size() : route->source.size();
     std::mutex mutex;
     std::vector<std::pair<std::string, uint64_t>> delivered;
@@ -70,10 +67,10 @@ void Watch::pass(bool hurried) {
       if (synced && files_.contains(path)) files_[path].delivered = version;
     }
   }
-  if (keep_ != 0 && synced && route->is_tree()) remove_old_checkpoints(*route);
+  if (keep_ != 0 && synced && route->is_tree()) remove_old_checkpoints(context, *route);
 }
 
-void Watch::remove_old_checkpoints(const ResolvedRoute& route) {
+void Watch::remove_old_checkpoints(const TransferContext& context, const ResolvedRoute& route) {
   struct Checkpoint {
     std::string name;
     int64_t modified_ns = INT64_MIN;
@@ -98,22 +95,22 @@ void Watch::remove_old_checkpoints(const ResolvedRoute& route) {
   // A log or an index beside the checkpoints is alone in its series. The program may add to it, so it stays.
   std::map<std::string, uint64_t> newer;
   for (const Checkpoint& checkpoint : whole) {
-    if (newer[series_of(checkpoint.name)]++ >= keep_) remove_checkpoint(route, checkpoint.name);
+    if (newer[series_of(checkpoint.name)]++ >= keep_) remove_checkpoint(context, route, checkpoint.name);
   }
 }
 
-void Watch::remove_checkpoint(const ResolvedRoute& route, const std::string& name) {
+void Watch::remove_checkpoint(const TransferContext& context, const ResolvedRoute& route, const std::string& name) {
   // Backwards, so that each directory comes after its contents.
   const auto first = files_.lower_bound(name + "/");
-  for (auto entry = files_.lower_bound(name + char('/' + 1)); entry != first && !context_.tally.cancelled;) {
+  for (auto entry = files_.lower_bound(name + char('/' + 1)); entry != first && !context.tally.cancelled;) {
     --entry;
-    remove_file(route, entry->first, entry->second);
+    remove_file(context, route, entry->first, entry->second);
   }
-  remove_file(route, name, files_.at(name));
+  remove_file(context, route, name, files_.at(name));
 }
 
-void Watch::remove_file(const ResolvedRoute& route, const std::string& path, const File& file) {
-  Store& from = context_.from;
+void Watch::remove_file(const TransferContext& context, const ResolvedRoute& route, const std::string& path, const File& file) {
+  Store& from = context.from;
   const std::string name = base_name(path);
   const std::string copy_path = join_path(route.destination, path);
   DirectoryPair::Side source;
@@ -130,13 +127,13 @@ void Watch::remove_file(const ResolvedRoute& route, const std::string& path, con
   }
   struct stat found {};
   const Place original{from, *source.handle, name};
-  if (open_side(context_.to, directory_of(copy_path), false, destination) != 0) {
+  if (open_side(context.to, directory_of(copy_path), false, destination) != 0) {
     files_.at(path).delivered = 0;
     return;
   }
-  const Place copy{context_.to, *destination.handle, name};
-  if (!is_unchanged(context_, original, before, copy, copy_path, found) &&
-      !have_same_contents(original, copy, context_.tally.cancelled)) {
+  const Place copy{context.to, *destination.handle, name};
+  if (!is_unchanged(context, original, before, copy, copy_path, found) &&
+      !have_same_contents(original, copy, context.tally.cancelled)) {
     files_.at(path).delivered = 0;  // The copy has gone since, so it is made again.
     return;
   }

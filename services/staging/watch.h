@@ -13,11 +13,11 @@ class Watch {
  public:
   // With `keep`, only so many checkpoints stay in the source once they are delivered. A checkpoint is a file
   // or a directory right in the source, and is as new as the newest file in it.
-  Watch(TransferContext context, Route route, uint64_t keep);
+  Watch(Route route, uint64_t keep) : route_(std::move(route)), keep_(keep) {}
 
   // Copies the files that have no writer and are not delivered yet. Unless it is `hurried`, a name has to
   // last for two passes, so that one which is about to be renamed is left out.
-  void pass(bool hurried);
+  void pass(const TransferContext& context, bool hurried);
 
  private:
   struct File {
@@ -31,11 +31,10 @@ class Watch {
     bool is_safe() const { return !has_writer && seen == delivered; }
   };
 
-  void remove_old_checkpoints(const ResolvedRoute& route);
-  void remove_checkpoint(const ResolvedRoute& route, const std::string& name);
-  void remove_file(const ResolvedRoute& route, const std::string& path, const File& file);
+  void remove_old_checkpoints(const TransferContext& context, const ResolvedRoute& route);
+  void remove_checkpoint(const TransferContext& context, const ResolvedRoute& route, const std::string& name);
+  void remove_file(const TransferContext& context, const ResolvedRoute& route, const std::string& path, const File& file);
 
-  TransferContext context_;
   const Route route_;
   const uint64_t keep_;
   uint64_t passes_ = 0;

@@ -56,6 +56,8 @@ class BufferSeats final : public Seating {
     if (!calls_.is_fenced()) registry_.leave();
   }
 
+  std::string name_of(Seat seat) const override { return registry_.node_of(seat); }
+
   void set_progress(Progress progress) override { roll_call_.set_progress(progress); }
   Progress progress() const override { return roll_call_.progress(); }
   Outlook watch(Deadline deadline, const std::function<bool(const Outlook&)>& is_enough) override {

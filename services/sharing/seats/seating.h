@@ -43,6 +43,8 @@ class Seating : public Seats {
   // When the buffer is removed, before stop(): the others treat its seat as lost from then on.
   virtual void leave() = 0;
 
+  virtual std::string name_of(Seat seat) const = 0;  // Its node's, for messages.
+
   // The job's end. Progress outlasts the daemon, and an outlook that is over stays so.
 
   virtual void set_progress(Progress progress) = 0;

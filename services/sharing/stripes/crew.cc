@@ -1,0 +1,165 @@
+#include "services/sharing/stripes/crew.h"
+
+#include <future>
+
+#include "services/base/failure.h"
+#include "services/spread/tree.h"
+
+namespace headpond::services::stripes {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr size_t kRangesAtOnce = 40'000;  // At twenty bytes each, they fit a message.
+constexpr size_t kWaitingAtOnce = 8;      // With more nodes, each question waits less.
+constexpr auto kTimeToCallOff = 2s;
+
+}  // namespace
+
+struct Crew::Hand {
+  enum class State { kAtWork, kDone, kBlind, kFailed };
+
+  Ranges ranges;
+  State state = State::kAtWork;
+  size_t next = 0;     // The first range of the share that it has, or is to get.
+  uint64_t token = 0;  // 0 if it has none.
+  Standing last;       // Of that share.
+  uint64_t done_bytes = 0;
+  Witness witness;
+};
+
+Status Crew::run(Shares shares, bool only_compares) {
+  model_.set_only_compares(only_compares);
+  const Ranges own = std::move(shares[parts_.seats.own()]);
+  shares.erase(parts_.seats.own());
+  std::map<Seat, Hand> hands;
+  for (auto& [seat, ranges] : shares) {
+    hands[seat] = {std::move(ranges), blind_.contains(seat) ? Hand::State::kBlind : Hand::State::kAtWork};
+  }
+  std::future<void> here = std::async(std::launch::async, [&] { fail(copy_here(own)); });
+  see_through(hands);
+  here.get();
+
+  const TransferContext& context = file_.item.context();
+  context.to.drop_cache(file_.handles.draft);
+  for (const auto& [seat, hand] : hands) {
+    if (stopped_ || (hand.state == Hand::State::kDone && bears_witness(hand))) continue;
+    blind_.insert(seat);
+    file_.advance(-hand.done_bytes);
+    fail(copy_here(hand.ranges));
+  }
+  return status_;
+}
+
+void Crew::see_through(std::map<Seat, Hand>& hands) {
+  for (;;) {
+    std::vector<Seat> busy;
+    for (const auto& [seat, hand] : hands) {
+      if (hand.state == Hand::State::kAtWork) busy.push_back(seat);
+    }
+    if (busy.empty()) return;
+    if (file_.item.context().tally.cancelled) fail(ECANCELED);
+    if (stopped_) return Seats::for_each(busy, [&](Seat seat) { call_off(seat, hands.at(seat)); });
+    const auto wait = kAnswerPeriod / static_cast<int>(1 + busy.size() / kWaitingAtOnce);
+    Seats::for_each(busy, [&](Seat seat) { ask(seat, hands.at(seat), wait); });
+  }
+}
+
+void Crew::ask(Seat seat, Hand& hand, std::chrono::milliseconds wait) {
+  Poll poll;
+  if (hand.token == 0) {
+    hand.token = make_token();
+    hand.last.Clear();
+    Share& share = *poll.mutable_share() = model_;
+    uint64_t end = 0;
+    for (size_t i = hand.next; i < std::min(hand.next + kRangesAtOnce, hand.ranges.size()); ++i) {
+      share.add_steps(hand.ranges[i].start - end);
+      share.add_steps(hand.ranges[i].end - hand.ranges[i].start);
+      end = hand.ranges[i].end;
+    }
+  }
+  poll.set_token(hand.token);
+  poll.set_wait_milliseconds(wait.count());
+  const std::atomic<bool>& cancelled = file_.item.context().tally.cancelled;
+  const CallOptions options{.deadline = parts_.deadline(), .abandon = [&] { return cancelled || stopped_; }};
+  try {
+    if (const std::lock_guard lock(silences_.mutex); silences_.seats.contains(seat))
+      throw CallFailure(CallFailure::Kind::kTimedOut, "it does not answer");
+    hear(seat, parts_.seats.call<Standing>(seat, kPollMethod, poll, options), hand);
+  } catch (const Failure& failure) {
+    if (cancelled || stopped_) return;
+    if (std::chrono::steady_clock::now() >= options.deadline) {
+      const std::lock_guard lock(silences_.mutex);
+      silences_.seats.insert(seat);
+    }
+    // What it was to bring in can still be had from the source.
+    const bool can_replace = model_.inward() && !model_.only_compares() && parts_.seats.is_lost(seat);
+    hand.state = can_replace ? Hand::State::kBlind : Hand::State::kFailed;
+    if (!can_replace) fail(Stripes::kCounted, "part of it is on " + parts_.describe(seat, failure));
+  }
+}
+
+void Crew::hear(Seat seat, const Standing& standing, Hand& hand) {
+  Tally& tally = file_.item.context().tally;
+  const uint64_t done = standing.done_bytes() - hand.last.done_bytes();  // A new daemon takes it back.
+  const uint64_t written = std::max(standing.written_bytes(), hand.last.written_bytes()) - hand.last.written_bytes();
+  hand.done_bytes += done;
+  file_.advance(done);
+  tally.bytes += written;
+  tally.foreign_bytes += written;
+  hand.last = standing;
+  if (standing.was_mapped()) has_met_mapping_ = true;
+
+  const Status status = standing.status();
+  if (standing.state() == Standing::AT_WORK) return;
+  hand.token = 0;
+  if (standing.state() == Standing::DONE) {
+    if (hand.witness.bytes.empty()) hand.witness = {standing.witness_offset(), standing.witness()};
+    hand.next += kRangesAtOnce;
+    if (hand.next >= hand.ranges.size()) hand.state = Hand::State::kDone;
+  } else if (standing.state() == Standing::BLIND) {
+    hand.state = Hand::State::kBlind;
+  } else if (standing.state() != Standing::UNKNOWN) {
+    hand.state = Hand::State::kFailed;
+    if (status == kChanged || status == kMismatch) return fail(status);
+    fail(Stripes::kCounted, "on " + parts_.label(seat) + ": " + error_text(status));
+  }
+}
+
+void Crew::call_off(Seat seat, const Hand& hand) const {
+  Poll poll;
+  poll.set_token(hand.token);
+  poll.set_cancel(true);
+  poll.set_wait_milliseconds(kAnswerPeriod.count());
+  // The next round writes to the same draft, so a node that is slow to stop must be waited for.
+  const CallOptions options{.deadline = file_.item.context().tally.cancelled ? deadline_in(kTimeToCallOff)
+                                                                             : parts_.deadline()};
+  try {
+    while (hand.token != 0 &&
+           parts_.seats.call<Standing>(seat, kPollMethod, poll, options).state() == Standing::AT_WORK) {
+      continue;
+    }
+  } catch (const Failure&) {
+    return;  // It gives up by itself, or when it gets its next share of this draft.
+  }
+}
+
+// A file of the same name and number there may still be another, as under an overlay.
+bool Crew::bears_witness(const Hand& hand) const {
+  std::string found(hand.witness.bytes.size(), '\0');
+  return read_exactly(file_.item.context().to, file_.handles.draft, found, hand.witness.offset) == 0 &&
+         found == hand.witness.bytes;
+}
+
+Status Crew::copy_here(const Ranges& ranges) {
+  return copy_share({file_.item.context(), file_.handles, model_.only_compares(), stopped_, file_.advance},
+                    ranges);
+}
+
+void Crew::fail(Status status, const std::string& cause) {
+  if (status == 0 || stopped_.exchange(true)) return;
+  status_ = status;
+  if (!cause.empty()) file_.item.fail(cause);
+}
+
+}  // namespace headpond::services::stripes
