@@ -7,16 +7,13 @@
 
 namespace headpond::services {
 
-Sharing::Sharing([[maybe_unused]] fs::Volume& volume, [[maybe_unused]] fs::Holder holder,
-                 [[maybe_unused]] const Record& record)
+Sharing::Sharing(fs::Volume& volume, fs::Holder holder, const Record& record)
     : log_(std::make_unique<LeaseLog>(volume, holder)),
       seats_(Seating::open(*log_, record)),
       leases_(Leases::open(volume, *log_, *seats_)),
       contents_(Contents::open(volume, holder, *log_, *seats_, *leases_)),
       file_locks_(FileLocks::open(volume, holder, *log_, *seats_, *leases_, *contents_)) {
-  if (!seats_) throw Failure("this build has no shared tree");
-  static Tenant none;
-  if (leases_) leases_->start(contents_ ? *contents_ : none, file_locks_ ? *file_locks_ : none);
+  leases_->start(*contents_, *file_locks_);
 }
 
 Sharing::~Sharing() = default;
@@ -29,17 +26,17 @@ void Sharing::join(Group* group, const GroupPlan& plan) {
 fs::Status Sharing::answer(Inquiry& inquiry) {
   if (has_ended_waiting_) return EIO;
   switch (inquiry.ask.topic) {
-    case fs::Topic::kNames: return leases_ ? leases_->answer(inquiry) : EIO;
-    case fs::Topic::kContents: return contents_ ? contents_->answer(inquiry) : EIO;
-    case fs::Topic::kFileLocks: return file_locks_ ? file_locks_->answer(inquiry) : EIO;
+    case fs::Topic::kNames: return leases_->answer(inquiry);
+    case fs::Topic::kContents: return contents_->answer(inquiry);
+    case fs::Topic::kFileLocks: return file_locks_->answer(inquiry);
     default: return EIO;
   }
 }
 
 SharingStatus Sharing::status() const {
   const Seats::Counts messages = seats_->counts();
-  const Leases::Counts leases = leases_ ? leases_->counts() : Leases::Counts();
-  const Contents::Counts contents = contents_ ? contents_->counts() : Contents::Counts();
+  const Leases::Counts leases = leases_->counts();
+  const Contents::Counts contents = contents_->counts();
   return {.seat = fs::raw(seats_->own()),
           .messages_sent = messages.sent,
           .messages_received = messages.received,
@@ -59,8 +56,8 @@ void Sharing::end_waiting() {
 
 void Sharing::stop() {
   if (agreement_) agreement_->stop();
-  if (contents_) contents_->stop();
-  if (leases_) leases_->stop();
+  contents_->stop();
+  leases_->stop();
 }
 
 }  // namespace headpond::services

@@ -43,7 +43,7 @@ class Sharing {
   Contents& contents() const { return *contents_; }
 
  private:
-  const std::shared_ptr<LeaseLog> log_;
+  const std::unique_ptr<LeaseLog> log_;
   const std::unique_ptr<Seating> seats_;
   const std::unique_ptr<Leases> leases_;
   const std::unique_ptr<Contents> contents_;
