@@ -84,8 +84,10 @@ def test_printed_lines_run_as_the_top_of_a_batch_script(run_advise, cluster, com
     (cluster.work / "profiled").chmod(0o755)
     lines = run_advise(JOB).stdout.replace(LOGGED_IN, str(pfs))
 
-    cluster.submit(lines + 'odd=$(cat odd) ./profiled "$HEADPOND_DIR"\n', "--nodes=2").succeed()
+    run = 'ln -s "$HEADPOND_SHARED/field" "$HEADPOND_DIR"; odd=$(cat odd) ./profiled "$HEADPOND_DIR"\n'
+    cluster.submit(lines + run, "--nodes=2").succeed()
 
+    assert (pfs / "field").stat().st_size == 65536
     assert (pfs / "out/report").read_text() == "converged\n" * 5
     assert (pfs / ODD / "result").exists()
     assert not (cluster.work / "x").exists()
@@ -95,7 +97,7 @@ def test_hostile_names_stay_text_in_the_lines_and_the_page(run_advise, tmp_path)
     lines = run_advise(JOB, "--html", "advice.html").stdout.removesuffix("\n").split("\n")
 
     assert all(
-        line.isprintable() and line.startswith(("#SBATCH --bb-", "# ", "srun "))
+        line.isprintable() and line.startswith(("#SBATCH --bb-", "# ", "srun ", "mkdir "))
         for line in lines
         if line != "#"
     )
@@ -213,11 +215,31 @@ def test_size_holds_every_input_and_the_fullest_nodes_output():
     assert [advise(logs, nodes).size_bytes >> 30 for nodes in (None, 1, 2, 4, 8)] == [16, 16, 12, 8, 8]
 
 
-def test_time_at_stake_is_the_slowest_ranks_and_leaves_out_shared_files():
+def test_time_at_stake_is_the_slowest_ranks_and_leaves_out_files_that_stay():
     own = [writes(f"/pfs/{rank}", rank=rank, seconds=rank + 1) for rank in range(3)]
-    shared = [reads("/pfs/in", rank=ALL_RANKS, seconds=10), writes("/pfs/all", rank=ALL_RANKS, seconds=20)]
+    shared = [reads("/pfs/in", rank=ALL_RANKS, seconds=10), writes("/pfs/a\n", rank=ALL_RANKS, seconds=20)]
     advice = advise([log_of(*own, *shared, ranks=3)], 3)
     assert (advice.seconds_at_stake, advice.io_seconds, advice.run_seconds) == (13, 33, 100)
+
+
+def test_files_that_several_nodes_write_go_to_the_shared_tree():
+    result = writes("/pfs/out/field", 8 << 30, ALL_RANKS)
+    passed_on = [writes("/pfs/tmp/halo", rank=0), reads("/pfs/tmp/halo", rank=3, at=9)]
+    updated = [reads("/pfs/db", rank=ALL_RANKS), writes("/pfs/db", rank=ALL_RANKS)]
+    advice = advise([log_of(result, *passed_on, *updated, writes("/pfs/out/log"), ranks=4)], 4)
+    assert advice_text.options(advice) == [
+        "--bb-size=2592M",
+        "--bb-shared",
+        "--bb-stage-in=/pfs/db:$HEADPOND_SHARED/db",
+        "--bb-stage-out=out:/pfs/out",
+        "--bb-stage-out=$HEADPOND_SHARED/db:/pfs/db",
+        "--bb-stage-out=$HEADPOND_SHARED/out:/pfs/out",
+    ]
+    assert 'mkdir -p "$HEADPOND_SHARED"/out "$HEADPOND_SHARED"/tmp' in advice_text.script_lines(advice)
+
+
+def test_more_than_the_largest_buffer_is_told_of_spilling():
+    assert "--bb-spill" in advise([log_of(writes("/pfs/huge", 9 << 40))], 1).warnings[0]
 
 
 def test_many_inputs_are_staged_by_their_directory_and_a_few_are_not():

@@ -25,6 +25,8 @@ class Advice:
     size_bytes: int  # 0 if a buffer would hold nothing.
     stage_in: list[str]
     stage_out: list[str]
+    shared_in: list[str]  # These two are staged to and from the shared tree.
+    shared_out: list[str]
     run_seconds: float
     io_seconds: float
     seconds_at_stake: float
@@ -39,6 +41,17 @@ class Advice:
         """Its path from the buffer's root. With "./", a name is not taken for a manifest or a variable."""
         relative = os.path.relpath(path, self.root)
         return "./" + relative if relative[0] in "@$" else relative
+
+    def in_shared_tree(self, path: str) -> str:
+        return os.path.normpath("$HEADPOND_SHARED/" + os.path.relpath(path, self.root))
+
+    def routes_in(self) -> list[tuple[str, str]]:
+        own = [(path, self.in_buffer(path)) for path in self.stage_in]
+        return own + [(path, self.in_shared_tree(path)) for path in self.shared_in]
+
+    def routes_out(self) -> list[tuple[str, str]]:
+        own = [(self.in_buffer(path), path) for path in self.stage_out]
+        return own + [(self.in_shared_tree(path), path) for path in self.shared_out]
 
 
 def ancestors(path: str) -> list[str]:
@@ -63,7 +76,9 @@ def size_for(files: list[File], nodes: int | None) -> int:
     own: dict[Node, int] = defaultdict(int)
     for file in files:
         room = (-(-file.size // BLOCK_BYTES) + 1) * BLOCK_BYTES
-        if nodes is None or file.on_every_node or file.role in (Role.INPUT, Role.UPDATED):
+        if nodes is not None and file.role == Role.SHARED and file.on_every_node:
+            everywhere += -(-room // nodes)
+        elif nodes is None or file.on_every_node or file.role in (Role.INPUT, Role.UPDATED):
             everywhere += room
         else:
             for node in file.nodes:
@@ -120,7 +135,8 @@ def method_for(logs: list[Log], nodes: int | None) -> list[str]:
     return [
         placing,
         "Size: every input, and all that the fullest node writes, with a quarter and 16M to spare. A file "
-        "ends at the furthest byte read or written; an input that is still there has its present size.",
+        "ends at the furthest byte read or written; an input that is still there has its present size. "
+        "If the site's pools are smaller than that, ask for less and add --bb-spill=DIR.",
         "Roles: an input is only read. Scratch is written, then at least half read back, and is not there "
         "now. Darshan sees no deletions or mapped files, so check the lines against what you know.",
         "Time: reads, writes and metadata calls, of each log's slowest rank. A buffer can save no more than "
@@ -139,11 +155,13 @@ def advise(logs: list[Log], nodes: int | None) -> Advice:
         roles = (role, Role.UPDATED)
         return [f for f in among if f.role in roles], [f for f in among if f.role not in roles]
 
+    def shared_as(*roles: Role) -> list[File]:
+        return [file for file in files if file.shared_as in roles]
+
     stage_in = cover(*split(files, Role.INPUT), FEW_INPUTS)
     root = os.path.commonpath([os.path.dirname(file.path) for file in moved] or ["/"])
-    outputs, unstaged = split(moved, Role.OUTPUT)
-    if len(moved) < len(held):
-        unstaged.append(File(os.path.join(root, "what is in the buffer already")))
+    outputs, unstaged = split([file for file in moved if file.role != Role.SHARED], Role.OUTPUT)
+    buffered = [File(os.path.join(root, "what is in the buffer already"))] if len(moved) < len(held) else []
     size = size_for(held, nodes)
     warnings = partial_warnings(logs)
     partial = bool(warnings)
@@ -152,7 +170,10 @@ def advise(logs: list[Log], nodes: int | None) -> Advice:
             "A whole directory is staged in. Add to the size whatever in it the job did not read."
         )
     if size > MAX_POOL_BYTES:
-        warnings.append("The files need more than 8T, the largest buffer. Use more nodes, or leave some out.")
+        warnings.append(
+            "The files need more than 8T, the largest buffer. Use more nodes, leave some out, or add "
+            "--bb-spill=DIR for what does not fit."
+        )
 
     run_seconds = time_running(logs)
     names_held = {name for name, file in by_name.items() if file.role.is_in_buffer}
@@ -166,7 +187,9 @@ def advise(logs: list[Log], nodes: int | None) -> Advice:
         root=root,
         size_bytes=min(size, MAX_POOL_BYTES),
         stage_in=stage_in,
-        stage_out=cover(outputs, unstaged, 0),
+        stage_out=cover(outputs, unstaged + buffered, 0),
+        shared_in=sorted(file.path for file in shared_as(Role.UPDATED)),
+        shared_out=cover(shared_as(Role.OUTPUT, Role.UPDATED), shared_as(Role.SCRATCH) + buffered, 0),
         run_seconds=run_seconds,
         io_seconds=io_seconds * overlap,
         seconds_at_stake=sum(io_time(log, names_held) for log in logs) * overlap,

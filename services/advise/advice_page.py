@@ -18,7 +18,7 @@ MEANINGS = {
     Role.UPDATED: "Updated: staged in and out",
     Role.SCRATCH: "Scratch: not staged",
     Role.BUFFERED: "In a buffer already",
-    Role.SHARED: "Shared by nodes: stay",
+    Role.SHARED: "Of several nodes: in the shared tree",
     Role.OTHER: "Others: stay",
 }
 STYLE = """

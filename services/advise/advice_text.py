@@ -15,7 +15,7 @@ from file_roles import File, Role
 MAX_LISTED = 10
 HEADINGS = {
     Role.SCRATCH: "Scratch, which need not be staged out. Add a --bb-stage-out for any that you want to keep",
-    Role.SHARED: "Written, and used by several nodes. Each node has its own buffer, so these must stay",
+    Role.SHARED: "Written, and used by several nodes. Have the program keep these in $HEADPOND_SHARED",
     Role.BUFFERED: "In a buffer already. The log does not show how they were staged, so keep those flags",
     Role.OTHER: "Left where they are",
 }
@@ -54,6 +54,10 @@ def route(source: str, destination: str) -> str:
     return ":".join(path.replace("%", "%%").replace(":", "\\:") for path in (source, destination))
 
 
+def uses_shared_tree(advice: Advice) -> bool:
+    return any(file.role == Role.SHARED or "/.headpond-shared/" in file.path for file in advice.files)
+
+
 def options(advice: Advice) -> list[str]:
     """As sbatch takes them on its command line, one word each."""
     if not advice.size_bytes:
@@ -61,13 +65,16 @@ def options(advice: Advice) -> list[str]:
     mebibytes = advice.size_bytes // MIB
     return [
         f"--bb-size={mebibytes}M" if mebibytes % 1024 else f"--bb-size={mebibytes // 1024}G",
-        *(f"--bb-stage-in={route(path, advice.in_buffer(path))}" for path in advice.stage_in),
-        *(f"--bb-stage-out={route(advice.in_buffer(path), path)}" for path in advice.stage_out),
+        *(["--bb-shared"] if uses_shared_tree(advice) else []),
+        *(f"--bb-stage-in={route(*paths)}" for paths in advice.routes_in()),
+        *(f"--bb-stage-out={route(*paths)}" for paths in advice.routes_out()),
     ]
 
 
 def directive(option: str) -> str:
     """sbatch has quoting of its own, in which a backslash escapes even between quotes."""
+    if "=" not in option:
+        return f"#SBATCH {option}"
     name, value = option.split("=", 1)
     if not re.fullmatch(r"[\w@%+=:,./-]+", value, re.ASCII):
         value = '"' + re.sub(r'["\\]', r"\\\g<0>", value) + '"'
@@ -78,6 +85,21 @@ def comment(text: str) -> list[str]:
     return textwrap.wrap(text, 110, initial_indent="# ", subsequent_indent="#   ", break_long_words=False)
 
 
+def directories_for(advice: Advice, variable: str, files: list[File]) -> str:
+    """The words that make `mkdir -p` prepare for the files."""
+    directories = {os.path.dirname(file.path) for file in files}
+    directories -= {advice.root, *(above for directory in directories for above in ancestors(directory))}
+    return " ".join(f'"${variable}"/' + shlex.quote(advice.in_buffer(path)) for path in sorted(directories))
+
+
+def set_up_shared_tree(advice: Advice) -> list[str]:
+    if not (files := advice.having(Role.SHARED)):
+        return []
+    words = directories_for(advice, "HEADPOND_SHARED", files)
+    lines = [f'# For files that several nodes use, it needs "$HEADPOND_SHARED" in place of {advice.root}.']
+    return lines + ([f"mkdir -p {words}"] if words else [])
+
+
 def set_up(advice: Advice) -> list[str]:
     """What the script needs besides the options."""
     if not advice.having(Role.INPUT, Role.OUTPUT, Role.UPDATED, Role.SCRATCH):
@@ -85,16 +107,14 @@ def set_up(advice: Advice) -> list[str]:
     lines = [
         f'# Have the program use "$HEADPOND_DIR" in place of {advice.root}, but for the files that stay.'
     ]
-    directories = {os.path.dirname(file.path) for file in advice.having(Role.OUTPUT, Role.SCRATCH)}
-    directories -= {advice.root, *(above for directory in directories for above in ancestors(directory))}
-    if words := ['"$HEADPOND_DIR"/' + shlex.quote(advice.in_buffer(path)) for path in sorted(directories)]:
+    if words := directories_for(advice, "HEADPOND_DIR", advice.having(Role.OUTPUT, Role.SCRATCH)):
         on_each_node = 'srun --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1'
-        lines.append(f"{on_each_node} mkdir -p {' '.join(words)}")
+        lines.append(f"{on_each_node} mkdir -p {words}")
     return lines
 
 
 def script_lines(advice: Advice) -> list[str]:
-    lines = [directive(option) for option in options(advice)] + set_up(advice)
+    lines = [directive(option) for option in options(advice)] + set_up(advice) + set_up_shared_tree(advice)
     return lines or ["# A buffer would not help: the log shows no file that it could hold."]
 
 
@@ -134,8 +154,8 @@ def as_json(advice: Advice) -> str:
         "options": options(advice),
         "size_bytes": advice.size_bytes,
         "root": advice.root,
-        "stage_in": [{"source": path, "destination": advice.in_buffer(path)} for path in advice.stage_in],
-        "stage_out": [{"source": advice.in_buffer(path), "destination": path} for path in advice.stage_out],
+        "stage_in": [{"source": source, "destination": target} for source, target in advice.routes_in()],
+        "stage_out": [{"source": source, "destination": target} for source, target in advice.routes_out()],
         "run_seconds": advice.run_seconds,
         "io_seconds": advice.io_seconds,
         "seconds_at_stake": advice.seconds_at_stake,

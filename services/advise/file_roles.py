@@ -29,7 +29,7 @@ class Role(Enum):
 
     @property
     def is_in_buffer(self) -> bool:
-        return self not in (Role.SHARED, Role.OTHER)
+        return self != Role.OTHER
 
 
 @dataclass
@@ -44,6 +44,7 @@ class File:
     on_every_node: bool = False
     role: Role = Role.OTHER
     reason: str = ""  # Why it is OTHER.
+    shared_as: Role | None = None  # If it is SHARED: what it would be on one node.
 
     @property
     def on_several_nodes(self) -> bool:
@@ -100,21 +101,24 @@ def is_updated(file: File) -> bool:
     return bool(file.reading and file.writing and file.reading[0] < file.writing[0])
 
 
+def role_by_use(file: File) -> Role:
+    if not file.writing or is_updated(file):
+        return Role.UPDATED if file.writing else Role.INPUT
+    # Darshan does not see unlink. But of a result little is read back, or it is still there.
+    return Role.SCRATCH if file.bytes_read >= file.size / 2 and size_now(file.path) is None else Role.OUTPUT
+
+
 def decide(file: File, several_nodes: bool, mounts: tuple[str, ...]) -> None:
     if (file.reading or file.writing) and (file.path.startswith(mounts) or DEFAULT_MOUNTS.match(file.path)):
         file.role = Role.BUFFERED
-    elif file.writing and file.on_several_nodes:
-        file.role = Role.SHARED
-    elif reason := why_left_alone(file, several_nodes):
+    elif reason := why_left_alone(file, several_nodes and not file.on_several_nodes):
         file.reason = reason
-    elif not file.writing or is_updated(file):
-        file.role = Role.UPDATED if file.writing else Role.INPUT
-        file.size = max(file.size, size_now(file.path) or 0)  # All of it is staged, however little is read.
-    # Darshan does not see unlink. But of a result little is read back, or it is still there.
-    elif file.bytes_read >= file.size / 2 and size_now(file.path) is None:
-        file.role = Role.SCRATCH
+    elif file.writing and file.on_several_nodes:
+        file.role, file.shared_as = Role.SHARED, role_by_use(file)
     else:
-        file.role = Role.OUTPUT
+        file.role = role_by_use(file)
+    if (file.shared_as or file.role) in (Role.INPUT, Role.UPDATED):
+        file.size = max(file.size, size_now(file.path) or 0)  # All of it is staged, however little is read.
 
 
 def gather_files(logs: list[Log], nodes: int | None) -> dict[str, File]:
