@@ -74,7 +74,7 @@ void commit(PersistentStore& store, const std::string& directory, const std::str
   tell_if_any(store.settle(name));
   if (commit_running(name, directory)) return;
   // With no writer, the checkpoint is the volume as it is.
-  if (const std::optional<Tenant> writer = store.get(name).writer) {
+  if (const std::optional<Occupant> writer = store.get(name).writer) {
     throw Failure(
         fmt::format("cannot reach {}, which writes the persistent buffer {}\n"
                     "Run this with its $HEADPOND_RUNTIME_DIR.",
@@ -133,7 +133,7 @@ void show_entry(const PersistentStore& store, const std::string& name, Format fo
   const auto field = [](const char* label, const std::string& value) {
     fmt::print("{:<11} {}\n", label, value);
   };
-  const auto tenant = [&](const char* label, const Tenant& one) {
+  const auto tenant = [&](const char* label, const Occupant& one) {
     field(label,
           fmt::format("{} ({}, since {})", one.description, user_name(one.uid), format_time(one.since)));
   };
@@ -147,7 +147,7 @@ void show_entry(const PersistentStore& store, const std::string& name, Format fo
   field("state", name_of(entry.state));
   field("checkpoint", format_time(entry.verified));
   if (entry.writer) tenant("writer", *entry.writer);
-  for (const Tenant& reader : entry.readers) tenant("reader", reader);
+  for (const Occupant& reader : entry.readers) tenant("reader", reader);
   for (const Damage& damage : entry.damage)
     fmt::print("\nAt {} {}\n", format_time(damage.found), store.describe(name, damage));
 }

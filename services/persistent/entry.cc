@@ -36,7 +36,7 @@ std::string unescape(const std::string& text) {
   return bytes;
 }
 
-Json stored(const Tenant& tenant) {
+Json stored(const Occupant& tenant) {
   return {{"id", escape(tenant.id)},
           {"description", tenant.description},
           {"uid", tenant.uid},
@@ -44,12 +44,12 @@ Json stored(const Tenant& tenant) {
           {"since", tenant.since}};
 }
 
-Tenant tenant_in(const Json& value) {
+Occupant tenant_in(const Json& value) {
   return {unescape(value.at("id")), value.at("description"), value.at("uid"), value.at("groups"),
           value.at("since")};
 }
 
-Json shown(const Tenant& tenant) {
+Json shown(const Occupant& tenant) {
   return {{"holder", tenant.description}, {"user", user_name(tenant.uid)}, {"since", tenant.since}};
 }
 
@@ -89,7 +89,7 @@ std::string encode_entry(const Entry& entry) {
                 {"expires", entry.expires},       {"state", name_of(entry.state)},
                 {"verified", entry.verified},     {"writer", entry.writer ? stored(*entry.writer) : Json()},
                 {"readers", Json::array()},       {"damage", Json::array()}};
-  for (const Tenant& reader : entry.readers) value["readers"].push_back(stored(reader));
+  for (const Occupant& reader : entry.readers) value["readers"].push_back(stored(reader));
   for (const auto& [file, tenant, uid, found] : entry.damage)
     value["damage"].push_back({{"file", file}, {"tenant", escape(tenant)}, {"uid", uid}, {"found", found}});
   return text_of(value) + "\n";
@@ -126,7 +126,7 @@ std::string entry_as_json(const Entry& entry, const std::string& directory) {
                 {"writer", entry.writer ? shown(*entry.writer) : Json()},
                 {"readers", Json::array()},
                 {"damaged", Json::array()}};
-  for (const Tenant& reader : entry.readers) value["readers"].push_back(shown(reader));
+  for (const Occupant& reader : entry.readers) value["readers"].push_back(shown(reader));
   for (const Damage& one : entry.damage) {
     value["damaged"].push_back(
         {{"pool", directory + "/" + one.file}, {"user", user_name(one.uid)}, {"found", one.found}});

@@ -14,7 +14,7 @@ inline constexpr uint32_t kEntryVersion = 1;
 inline constexpr int64_t kNever = 0;
 
 // A job, or a running buffer, that has been given the pool. Times are seconds since 1970.
-struct Tenant {
+struct Occupant {
   std::string id;           // Never used twice. Only the store's Custodian knows what it means.
   std::string description;  // For messages, as "job 812".
   uid_t uid = 0;
@@ -47,8 +47,8 @@ struct Entry {
   int64_t expires = kNever;
   EntryState state = EntryState::kVerified;
   int64_t verified = 0;  // When the checkpoint last moved.
-  std::optional<Tenant> writer;
-  std::vector<Tenant> readers;
+  std::optional<Occupant> writer;
+  std::vector<Occupant> readers;
   std::vector<Damage> damage;
 };
 

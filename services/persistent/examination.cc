@@ -31,7 +31,7 @@ std::string printable(const std::string& output) {
 }  // namespace
 
 std::vector<std::string> verifier_arguments(const std::string& directory, const char* step,
-                                            const std::optional<Tenant>& writer) {
+                                            const std::optional<Occupant>& writer) {
   std::vector<std::string> words = {"verifier", step, directory + "/pool",
                                     directory + "/verifier/checkpoint"};
   if (!writer) return words;
@@ -60,10 +60,10 @@ bool wait_while(const std::function<bool()>& is_busy) {
 }
 
 std::optional<std::string> Examination::run(const char* step, const std::vector<std::string>& more,
-                                            const std::optional<Tenant>& writer) {
+                                            const std::optional<Occupant>& writer) {
   const bool counts_as_root = writer && !custodian_.guards_owners();
   std::vector<std::string> arguments =
-      verifier_arguments(folder_.path(), step, counts_as_root ? Tenant{.uid = 0} : writer);
+      verifier_arguments(folder_.path(), step, counts_as_root ? Occupant{.uid = 0} : writer);
   arguments.insert(arguments.end(), more.begin(), more.end());
   const VerifierOutcome outcome = custodian_.run_verifier(arguments);
   if (outcome.status == 0) return std::nullopt;
@@ -107,7 +107,7 @@ void Examination::commit() {
 }
 
 std::string Examination::saved_name() const {
-  return "damaged-" + digest(entry_.writer.value_or(Tenant()).id, 4);
+  return "damaged-" + digest(entry_.writer.value_or(Occupant()).id, 4);
 }
 
 void Examination::save() {
@@ -125,7 +125,7 @@ void Examination::save() {
                     "Nothing is rolled back until there is room for up to {} in {}.",
                     failure.what(), format_size(entry_.size_bytes), shell_quote(folder_.path())));
   }
-  const Tenant writer = entry_.writer.value_or(Tenant());
+  const Occupant writer = entry_.writer.value_or(Occupant());
   entry_.damage.push_back({saved_name(), writer.id, writer.uid, seconds_now()});
 }
 

@@ -8,7 +8,7 @@ namespace headpond::services {
 
 // For the verifier to take `step` in this directory, with the writer's accounts if there is a `writer`.
 std::vector<std::string> verifier_arguments(const std::string& directory, const char* step,
-                                            const std::optional<Tenant>& writer = std::nullopt);
+                                            const std::optional<Occupant>& writer = std::nullopt);
 
 std::string describe_damage(const std::string& directory, const Damage& damage);
 
@@ -30,7 +30,7 @@ class Examination {
  private:
   // Nothing if the step succeeded, or else the problems found. Throws if it could not be done.
   std::optional<std::string> run(const char* step, const std::vector<std::string>& more = {},
-                                 const std::optional<Tenant>& writer = std::nullopt);
+                                 const std::optional<Occupant>& writer = std::nullopt);
   std::optional<std::string> verify(const char* step) { return run(step, {}, entry_.writer); }
   void enter(EntryState state);
   std::string saved_name() const;

@@ -34,7 +34,7 @@ bool has_state(const Home& home) { return access(home.state_path().c_str(), F_OK
 class OwnCustodian : public Custodian {
  public:
   // A buffer whose processes have died can be revived for as long as its state is there.
-  bool is_alive(const Tenant& tenant) override {
+  bool is_alive(const Occupant& tenant) override {
     const size_t gap = tenant.id.find(" /");
     if (gap == std::string::npos) return true;  // Not one of ours to judge.
     const Home home(tenant.id.substr(gap + 1));
@@ -161,11 +161,11 @@ void take_persistent(const Home& home, const Record& record) {
   const PersistentUse& use = record.persistent;
   if (use.store.empty()) return;
   const fs::Credentials& own = own_credentials();
-  Tenant tenant{.id = tenant_id(home, record),
-                .description = "the buffer " + home.name(),
-                .uid = own.uid,
-                .groups = {own.groups.begin(), own.groups.end()},
-                .since = seconds_now()};
+  Occupant tenant{.id = tenant_id(home, record),
+                  .description = "the buffer " + home.name(),
+                  .uid = own.uid,
+                  .groups = {own.groups.begin(), own.groups.end()},
+                  .since = seconds_now()};
   if (std::ranges::count(tenant.groups, own.gid) == 0) tenant.groups.push_back(own.gid);
   const std::string news = own_store(use.store).take(use.name, tenant, use.read_only);
   if (!news.empty()) tell_user(news);
@@ -182,7 +182,8 @@ void conclude_persistent(const Home& home, const Record& record, Reply& reply) {
     PersistentStore store = own_store(use.store);
     const std::string id = tenant_id(home, record);
     Entry entry = store.find(use.name).value_or(Entry());
-    if ((entry.writer && entry.writer->id == id) || std::ranges::count(entry.readers, id, &Tenant::id) > 0) {
+    if ((entry.writer && entry.writer->id == id) ||
+        std::ranges::count(entry.readers, id, &Occupant::id) > 0) {
       store.settle(use.name);
       entry = store.find(use.name).value_or(Entry());
     }

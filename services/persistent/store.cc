@@ -30,12 +30,12 @@ constexpr uint64_t kPoolStepBytes = 2 << 20;
 
 bool has_expired(const Entry& entry) { return entry.expires != kNever && entry.expires <= seconds_now(); }
 
-std::string describe_tenant(const Tenant& tenant) {
+std::string describe_tenant(const Occupant& tenant) {
   return fmt::format("{} ({}, since {})", tenant.description, user_name(tenant.uid),
                      format_time(tenant.since));
 }
 
-std::string describe_readers(const std::vector<Tenant>& readers) {
+std::string describe_readers(const std::vector<Occupant>& readers) {
   std::string text = "is being read by ";
   for (size_t i = 0; i < std::min(readers.size(), kMaxNamedReaders); ++i)
     text += (i == 0 ? "" : ", ") + describe_tenant(readers[i]);
@@ -79,7 +79,7 @@ class Held {
 
   // The tenant `leaving` counts as dead.
   std::string settle(const std::string& leaving = "") {
-    const auto is_gone = [&](const Tenant& tenant) {
+    const auto is_gone = [&](const Occupant& tenant) {
       return tenant.id == leaving || !custodian_.is_alive(tenant);
     };
     const size_t forgotten =
@@ -102,8 +102,8 @@ class Held {
   std::string use() const {
     if (entry.state == EntryState::kUnverified && entry.writer && custodian_.is_alive(*entry.writer))
       return "is being written by " + describe_tenant(*entry.writer);
-    std::vector<Tenant> readers = entry.readers;
-    std::erase_if(readers, [&](const Tenant& reader) { return !custodian_.is_alive(reader); });
+    std::vector<Occupant> readers = entry.readers;
+    std::erase_if(readers, [&](const Occupant& reader) { return !custodian_.is_alive(reader); });
     if (!readers.empty()) return describe_readers(readers);
     if (wait_while([&] { return folder.is_pool_attached(); })) return "";
     return "is still open in a program (see: fuser -v " + shell_quote(folder.pool()) + ")";
@@ -220,11 +220,11 @@ void PersistentStore::set_expiry(const std::string& name, int64_t expires) {
   held.folder.write(held.entry);
 }
 
-std::string PersistentStore::take(const std::string& name, const Tenant& tenant, bool read_only) {
+std::string PersistentStore::take(const std::string& name, const Occupant& tenant, bool read_only) {
   Held held = Held::require(*this, name, custodian_);
   std::string news = held.settle();
   Entry& entry = held.entry;
-  if (read_only && std::ranges::count(entry.readers, tenant.id, &Tenant::id) > 0) return news;
+  if (read_only && std::ranges::count(entry.readers, tenant.id, &Occupant::id) > 0) return news;
   if (read_only || !entry.writer || entry.writer->id != tenant.id) {
     if (has_expired(entry)) {
       throw Failure(

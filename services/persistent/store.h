@@ -29,7 +29,7 @@ class Custodian {
   virtual ~Custodian() = default;
 
   // False once it can never open the pool again, as after a reboot.
-  virtual bool is_alive(const Tenant& tenant) = 0;
+  virtual bool is_alive(const Occupant& tenant) = 0;
 
   // Takes `path` from whoever had it. The store made it, in a directory that only the store can write.
   virtual void give(const std::string& path, Party party, const Entry& entry) = 0;
@@ -73,7 +73,7 @@ class PersistentStore {
 
   // On return the tenant may open the pool. Settles first, and refuses, saying why, a buffer that has
   // expired, has not passed, or is held by others in the way. Repeating it changes nothing.
-  std::string take(const std::string& name, const Tenant& tenant, bool read_only);
+  std::string take(const std::string& name, const Occupant& tenant, bool read_only);
 
   // For when the tenant's processes have ended. Verifies what a writer left. If that is impossible it
   // throws, and the next to come tries again. Repeating it changes nothing.

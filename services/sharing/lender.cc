@@ -84,9 +84,9 @@ void Lender::in_turn(Known& known, Deadline deadline, Work work) {
 // If the writer is lost, the attributes stay as they were before it had them.
 void Lender::recall(Known& known, Right wanted, Seat spared, Deadline deadline) {
   const Subject subject{known.id, Lease::kAttributes};
-  Loan& loan = known.attributes;
+  LeaseLoan& loan = known.attributes;
   if (loan.is_write) {
-    const Loan::Hold writer = loan.holds.front();
+    const LeaseLoan::Hold writer = loan.holds.front();
     const Right kept = wanted == Right::kRead ? Right::kRead : Right::kNone;
     const auto given = loans_.recall(subject, writer, true, kept, deadline);
     if (given && given->was_held()) means_.copies.put_attributes(known.node, given->attributes());
@@ -136,7 +136,7 @@ void Lender::lend_along(const Applicant& applicant, leases::Grant& grant) {
   const auto right = Right(grant.right());
   status_of([&] {
     in_turn(*known, deadline_in({}), [&] {
-      const auto is_others = [&](const Loan::Hold& hold) { return hold.seat != applicant.seat; };
+      const auto is_others = [&](const LeaseLoan::Hold& hold) { return hold.seat != applicant.seat; };
       if (known->attributes.is_write) return;
       if (right == Right::kWrite && std::ranges::any_of(known->attributes.holds, is_others)) return;
       lend_attributes(*known, right, applicant, grant);

@@ -30,7 +30,7 @@ class Lender {
   struct Known {
     GlobalId id;
     fs::Node node;
-    Loan attributes;
+    LeaseLoan attributes;
     std::vector<Seat> users;
     std::unique_ptr<NameLender> names;
     bool has_ended = false;

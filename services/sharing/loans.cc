@@ -15,7 +15,9 @@ uint64_t first_serial(LeaseLog& log) {
   return entry.serial();
 }
 
-auto hold_of(Loan& loan, Seat seat) { return std::ranges::find(loan.holds, seat, &Loan::Hold::seat); }
+auto hold_of(LeaseLoan& loan, Seat seat) {
+  return std::ranges::find(loan.holds, seat, &LeaseLoan::Hold::seat);
+}
 
 }  // namespace
 
@@ -25,7 +27,8 @@ Loans::Loans(LeaseMeans& means)
       skips_recalls_(std::getenv("HEADPOND_TEST_NO_RECALL") != nullptr),
       serial_(first_serial(means.log)) {}
 
-void Loans::write(const Subject& subject, const Loan::Hold& hold, bool is_write, const std::string& value) {
+void Loans::write(const Subject& subject, const LeaseLoan::Hold& hold, bool is_write,
+                  const std::string& value) {
   leases::Entry entry;
   entry.set_ticket(hold.ticket);
   entry.set_serial(hold.serial);
@@ -34,9 +37,9 @@ void Loans::write(const Subject& subject, const Loan::Hold& hold, bool is_write,
   means_.log.write({{subject.key(Subject::kLent, hold.seat), entry.SerializeAsString()}});
 }
 
-uint64_t Loans::add(const Subject& subject, Loan& loan, const Applicant& applicant, Right right,
+uint64_t Loans::add(const Subject& subject, LeaseLoan& loan, const Applicant& applicant, Right right,
                     std::string value) {
-  const Loan::Hold hold{applicant.seat, applicant.ticket, ++serial_};
+  const LeaseLoan::Hold hold{applicant.seat, applicant.ticket, ++serial_};
   write(subject, hold, right == Right::kWrite, value);
   if (const auto earlier = hold_of(loan, hold.seat); earlier != loan.holds.end()) {
     *earlier = hold;
@@ -50,13 +53,13 @@ uint64_t Loans::add(const Subject& subject, Loan& loan, const Applicant& applica
   return hold.serial;
 }
 
-void Loans::lower_to_read(const Subject& subject, Loan& loan) {
+void Loans::lower_to_read(const Subject& subject, LeaseLoan& loan) {
   write(subject, loan.holds.front(), false, "");
   loan.is_write = false;
   loan.value = std::string();
 }
 
-void Loans::drop(const Subject& subject, Loan& loan, Seat seat) {
+void Loans::drop(const Subject& subject, LeaseLoan& loan, Seat seat) {
   means_.log.write({{subject.key(Subject::kLent, seat), std::nullopt}});
   loan.holds.erase(hold_of(loan, seat));
   loan.is_write = false;
@@ -64,11 +67,11 @@ void Loans::drop(const Subject& subject, Loan& loan, Seat seat) {
   --lent_;
 }
 
-void Loans::drop_all(const Subject& subject, Loan& loan) {
+void Loans::drop_all(const Subject& subject, LeaseLoan& loan) {
   while (loan.is_lent()) drop(subject, loan, loan.holds.front().seat);
 }
 
-void Loans::restore(Loan& loan, Seat seat, std::string_view entry) {
+void Loans::restore(LeaseLoan& loan, Seat seat, std::string_view entry) {
   const auto stored = parse_message<leases::Entry>(entry);
   loan.holds.push_back({seat, stored.ticket(), stored.serial()});
   loan.is_write = stored.is_write();
@@ -89,8 +92,8 @@ std::optional<leases::Return> Loans::send(Seat seat, leases::Recall& recall, Dea
   }
 }
 
-std::optional<leases::Return> Loans::recall(const Subject& subject, const Loan::Hold& hold, bool is_write,
-                                            Right kept, Deadline deadline) {
+std::optional<leases::Return> Loans::recall(const Subject& subject, const LeaseLoan::Hold& hold,
+                                            bool is_write, Right kept, Deadline deadline) {
   leases::Recall recall;
   set_id(*recall.mutable_inode(), subject.id);
   recall.set_lease(fs::raw(subject.lease));
@@ -107,7 +110,7 @@ std::optional<leases::Return> Loans::recall_names(GlobalId directory, Seat seat,
   set_id(*recall.mutable_inode(), directory);
   recall.set_lease(fs::raw(Lease::kName));
   for (const Held held : names) {
-    const Loan::Hold& hold = *hold_of(held->second, seat);
+    const LeaseLoan::Hold& hold = *hold_of(held->second, seat);
     leases::Name& name = *recall.add_names();
     name.set_text(held->first);
     recall.add_tickets(hold.ticket);
@@ -118,10 +121,10 @@ std::optional<leases::Return> Loans::recall_names(GlobalId directory, Seat seat,
   return send(seat, recall, deadline);
 }
 
-void Loans::recall_readers(const Subject& subject, Loan& loan, Seat spared, Deadline deadline) {
-  std::map<Seat, Loan::Hold> holds;
+void Loans::recall_readers(const Subject& subject, LeaseLoan& loan, Seat spared, Deadline deadline) {
+  std::map<Seat, LeaseLoan::Hold> holds;
   std::vector<Seat> seats;
-  for (const Loan::Hold& hold : loan.holds) {
+  for (const LeaseLoan::Hold& hold : loan.holds) {
     if (hold.seat == spared) continue;
     holds[hold.seat] = hold;
     seats.push_back(hold.seat);

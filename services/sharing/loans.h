@@ -31,7 +31,7 @@ struct Applicant {
 };
 
 // The holders of one lease, other than its home: readers, or one writer.
-struct Loan {
+struct LeaseLoan {
   struct Hold {
     Seat seat;
     uint64_t ticket, serial;
@@ -43,33 +43,33 @@ struct Loan {
   bool is_lent() const { return !holds.empty(); }
 };
 
-// The caller has the subject's turn. Each change is in the log before it is in the Loan.
+// The caller has the subject's turn. Each change is in the log before it is in the LeaseLoan.
 class Loans {
  public:
   explicit Loans(LeaseMeans& means);
 
   // To write, it requires that no other seat holds it. Gives the serial.
-  uint64_t add(const Subject& subject, Loan& loan, const Applicant& applicant, Right right,
+  uint64_t add(const Subject& subject, LeaseLoan& loan, const Applicant& applicant, Right right,
                std::string value = "");
-  void lower_to_read(const Subject& subject, Loan& loan);
-  void drop(const Subject& subject, Loan& loan, Seat seat);
-  void drop_all(const Subject& subject, Loan& loan);
-  void restore(Loan& loan, Seat seat, std::string_view entry);
+  void lower_to_read(const Subject& subject, LeaseLoan& loan);
+  void drop(const Subject& subject, LeaseLoan& loan, Seat seat);
+  void drop_all(const Subject& subject, LeaseLoan& loan);
+  void restore(LeaseLoan& loan, Seat seat, std::string_view entry);
 
-  // Nothing if the holder is lost. The Loan is left to the caller.
-  std::optional<leases::Return> recall(const Subject& subject, const Loan::Hold& hold, bool is_write,
+  // Nothing if the holder is lost. The LeaseLoan is left to the caller.
+  std::optional<leases::Return> recall(const Subject& subject, const LeaseLoan::Hold& hold, bool is_write,
                                        Right kept, Deadline deadline);
   // One seat's leases on single names, all to write or all to read.
-  using Held = std::pair<const std::string, Loan>*;
+  using Held = std::pair<const std::string, LeaseLoan>*;
   std::optional<leases::Return> recall_names(GlobalId directory, Seat seat, std::span<const Held> names,
                                              Deadline deadline);
-  void recall_readers(const Subject& subject, Loan& loan, Seat spared, Deadline deadline);
+  void recall_readers(const Subject& subject, LeaseLoan& loan, Seat spared, Deadline deadline);
 
   Leases::Counts counts() const { return {.granted = granted_, .recalled = recalled_, .lent = lent_}; }
 
  private:
   std::optional<leases::Return> send(Seat seat, leases::Recall& recall, Deadline deadline);
-  void write(const Subject& subject, const Loan::Hold& hold, bool is_write, const std::string& value);
+  void write(const Subject& subject, const LeaseLoan::Hold& hold, bool is_write, const std::string& value);
 
   LeaseMeans& means_;
   const bool skips_recalls_;

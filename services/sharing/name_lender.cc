@@ -61,7 +61,7 @@ void NameLender::publish_rights(uint32_t more_lacks) {
 void NameLender::restore(const Subject& subject, Seat seat, std::string_view entry) {
   if (subject.lease != Lease::kName)
     return loans_.restore(subject.lease == Lease::kNames ? all_ : summary_, seat, entry);
-  Loan& loan = open_loan(subject.name)->second;
+  LeaseLoan& loan = open_loan(subject.name)->second;
   loans_.restore(loan, seat, entry);
   written_ += loan.is_write ? 1 : 0;
 }
@@ -125,7 +125,7 @@ void NameLender::recall_each_name(bool written, Deadline deadline) {
   std::map<Seat, std::vector<Loans::Held>> by_seat;
   for (auto& held : names_) {
     if (held.second.is_write != written) continue;
-    for (const Loan::Hold& hold : held.second.holds) by_seat[hold.seat].push_back(&held);
+    for (const LeaseLoan::Hold& hold : held.second.holds) by_seat[hold.seat].push_back(&held);
   }
   std::vector<Seat> seats;
   for (const auto& [seat, names] : by_seat) seats.push_back(seat);
@@ -197,7 +197,7 @@ bool NameLender::try_lend_name(const std::string& name, const Applicant& applica
   const Subject subject{id_, Lease::kName, name};
   if (!is_own(applicant)) means_.common.graces.wait_out(subject);
   const Loans::Held held = open_loan(name);
-  Loan& loan = held->second;
+  LeaseLoan& loan = held->second;
   const Finally tidy{[&] {
     close_loan(held);
     publish_rights();

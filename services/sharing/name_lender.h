@@ -64,11 +64,11 @@ class NameLender {
   const fs::Node node_;
 
   // These change only in the turn on all names.
-  Loan all_, summary_;
+  LeaseLoan all_, summary_;
   bool has_ended_ = false;
 
   std::mutex mutex_;  // For the rest, but not for the Loans in the map, which go with their turns.
-  std::map<std::string, Loan> names_;
+  std::map<std::string, LeaseLoan> names_;
   size_t written_ = 0;  // How many of them are lent to write.
   // A seat that alone has changed so many names in a row is handed the whole directory.
   Seat last_writer_ = Seat::kNone;

@@ -78,7 +78,7 @@ Account verifier_account(const Site& site) {
                   account == nullptr ? "does not exist" : "has root's user or group"));
 }
 
-Tenant tenant_of(const Slot& slot) {
+Occupant tenant_of(const Slot& slot) {
   return {.id = fmt::format("{}/{}", slot.job, slot.name),
           .description = fmt::format("job {}", slot.job),
           .uid = static_cast<uid_t>(slot.uid),
@@ -97,7 +97,7 @@ std::vector<Entry> Custody::entries() const {
 }
 
 // A job's directory in /run goes with its epilog, with a collection that finds it ended, or with a reboot.
-bool Custody::is_alive(const Tenant& tenant) {
+bool Custody::is_alive(const Occupant& tenant) {
   const size_t slash = tenant.id.find('/');
   const std::string directory = run_directory(parse_number(tenant.id.substr(0, slash)));
   return access((directory + "/record").c_str(), F_OK) == 0 &&

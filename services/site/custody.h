@@ -11,7 +11,7 @@ inline constexpr const char* kStoreName = "persistent";
 // Throws a Failure if the site's is missing, or is root.
 Account verifier_account(const Site& site);
 
-Tenant tenant_of(const Slot& slot);
+Occupant tenant_of(const Slot& slot);
 
 // Only root can use more of store() than its readers.
 class Custody : private Custodian {
@@ -27,7 +27,7 @@ class Custody : private Custodian {
   std::vector<Entry> entries() const;
 
  private:
-  bool is_alive(const Tenant& tenant) override;
+  bool is_alive(const Occupant& tenant) override;
   void give(const std::string& path, Party party, const Entry& entry) override;
   void make_pool(const std::string& path, const Entry& entry) override;
   void remove_pool(const std::string& path) override;

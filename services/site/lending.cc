@@ -53,7 +53,7 @@ void log_news(const std::string& news) {
 }
 
 void create(const Site& site, const Claim& claim, const std::string& node_list, Slot& slot) {
-  const Tenant tenant = tenant_of(slot);
+  const Occupant tenant = tenant_of(slot);
   const gid_t group = claim.group.value_or(slot.gid);
   require_right(claim, tenant.uid, group, tenant.uid, tenant.groups);
   if (const std::unique_ptr<Custody> custody = custody_of(site, claim.name)) {
@@ -137,7 +137,7 @@ void take_loans_back(const Slot& slot) {
     std::string news;
     try {
       const std::unique_ptr<Custody> custody = custody_of(site, loan.name);
-      const std::optional<Tenant> writer = custody ? custody->store().get(loan.name).writer : std::nullopt;
+      const std::optional<Occupant> writer = custody ? custody->store().get(loan.name).writer : std::nullopt;
       const std::string id = tenant_of(slot).id;
       if (!custody || (writer && writer->id != id)) continue;  // It was refused.
       news = custody->store().give_back(loan.name, id);
