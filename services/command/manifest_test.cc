@@ -24,6 +24,16 @@ TEST(Manifest, ReadsTheSameHoweverItWasTypedAndWhateverItWasWrittenFor) {
   }
 }
 
+TEST(Manifest, StripedMeansTheSharedTreeOnlyWhereThereIsOne) {
+  const char* text = "$DW_JOB_STRIPED/a /absent\n${HEADPOND_SHARED} /absent\n/m/.headpond-shared/b /absent";
+  for (const bool is_shared : {false, true}) {
+    EXPECT_EQ(parse_manifest(text, "list", Direction::kEither, "/m", {}, is_shared).stage_out,
+              (std::vector<Route>{{is_shared ? ".headpond-shared/a" : "a", "/absent"},
+                                  {".headpond-shared", "/absent"},
+                                  {".headpond-shared/b", "/absent"}}));
+  }
+}
+
 TEST(Manifest, PathsStayPaths) {
   EXPECT_EQ(parse(R"x("a\"$(b)\\" /absent/%j%%j%x/)x", Direction::kOut).stage_out,
             (std::vector<Route>{{"a\"$(b)\\", "/absent/8 1:2%j%x", true}}));

@@ -145,7 +145,7 @@ Settings interpret(const GivenSettings& given) {
     } else if (name == "darshan") {
       settings.darshan = truth(setting);
     } else if (name == "shared") {
-      settings.shared = truth(setting);
+      settings.shared = settings.group.is_shared = truth(setting);
     } else if (name == "spill") {
       settings.spill = single(setting);
     } else if (name == "stage-in") {

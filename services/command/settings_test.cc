@@ -37,6 +37,9 @@ TEST(Routes, PathsOnTheBuffersSideBecomeRelativeToItsRoot) {
   EXPECT_EQ(parse_stage_in("/absent/a\\:b\\c:./x/../y/", "/m"), (Route{"/absent/a:b\\c", "y"}));
   EXPECT_EQ(parse_stage_out("/m/ckpt:/absent", "/m"), (Route{"ckpt", "/absent"}));
   EXPECT_EQ(parse_stage_out("/m:/absent", "/m"), (Route{".", "/absent"}));
+  EXPECT_EQ(parse_stage_out("$HEADPOND_SHARED/a:/absent", "/m"), (Route{".headpond-shared/a", "/absent"}));
+  EXPECT_EQ(parse_stage_out("$HEADPOND_SHAREDa:/absent", "/m"), (Route{"$HEADPOND_SHAREDa", "/absent"}));
+  EXPECT_FALSE(saved_by({.stage_out = {{".", "/absent"}}}, {})({".headpond-shared/a", "/absent"}));
 }
 
 TEST(Routes, MalformedAndMisplacedPathsAreRefused) {

@@ -128,7 +128,14 @@ GroupPlan plan_group(const GroupSettings& settings, const std::string& job) {
 
   if (settings.group.empty() && settings.nodes == 0) {
     const std::string parent = default_parent();
-    if (plan.total <= plan.share || parent.empty() || !fault.empty()) return {};
+    const bool is_possible = plan.total > plan.share && !parent.empty() && fault.empty();
+    if (!is_possible && settings.is_shared && plan.total != plan.share) {
+      throw Failure(
+          "--shared needs the launch's nodes to meet, and they cannot by themselves\n"
+          "Give --group a directory that they share, with --nodes; or on one node, --group none.",
+          kExitUsage);
+    }
+    if (!is_possible) return {};
     plan.directory = directory_in(parent, settings.launch);
     plan.optional = true;
     return plan;

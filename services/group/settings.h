@@ -16,6 +16,8 @@ struct GroupSettings {
 
   std::string launch;  // Set by `run` under a launcher: the same for all of its ranks.
 
+  bool is_shared = false;  // Then nodes must not silently go without a group.
+
   static bool has(const std::string& name);
   // Returns what is wrong with the value, if anything.
   std::string set(const std::string& name, const std::string& value);

@@ -32,6 +32,19 @@ TEST(DataWarp, DirectivesBecomeTheSameRequestAsFlags) {
   EXPECT_EQ(request.stage_out, Texts{"./@out:/pfs/out"});
 }
 
+TEST(DataWarp, StripedModeAsksForTheSharedTree) {
+  for (const std::string mode : {"striped", "Striped,private", "\"private, striped\""}) {
+    const JobRequest request = read(
+        "#DW stage_in type=file source=/pfs/a destination=$DW_JOB_STRIPED\n"
+        "#DW jobdw type=scratch capacity=1G access_mode=" +
+        mode + "\r\n#DW stage_out type=directory source=${DW_JOB_STRIPED}/out destination=/pfs/out\n");
+    EXPECT_TRUE(request.shared) << mode;
+    EXPECT_EQ(request.stage_in, Texts{"/pfs/a:$HEADPOND_SHARED/a"});
+    EXPECT_EQ(request.stage_out, Texts{"$HEADPOND_SHARED/out:/pfs/out"});
+  }
+  EXPECT_FALSE(read(kHead).shared);
+}
+
 TEST(DataWarp, AFlagPrevailsOverTheDirective) { EXPECT_EQ(read(kHead, {.size = "1G"}).size, "1G"); }
 
 TEST(DataWarp, PersistentBuffersBecomeClaimsAndKeepTheirVariablesInPaths) {
@@ -59,13 +72,14 @@ TEST(DataWarp, WhatCannotBeHonouredIsRefusedByName) {
             "job, line 2: the persistent buffer x would"},
            {stage + "$DW_PERSISTENT_STRIPED_x/../y",
             "job, line 3: '$DW_PERSISTENT_STRIPED_x/../y' is not in"},
-           {"#DW jobdw access_mode=striped capacity=1G", "job, line 1: #DW jobdw access_mode=striped is not"},
+           {"#DW jobdw access_mode=ldbalance capacity=1G", "job, line 1: #DW jobdw access_mode=ldbalance is"},
            {"#DW jobdw type=cache access_mode=private", "job, line 1: #DW jobdw type=cache is not"},
            {"#DW jobdw access_mode=private capacity=1G max_mds=yes",
             "job, line 1: #DW jobdw max_mds=yes is not"},
            {"#DW jobdw access_mode=private", "job, line 1: #DW jobdw needs capacity="},
            {"#DW jobdw access_mode=private capacity=5G", "job, line 1: a buffer of 5 GiB cannot be had"},
-           {stage + "$DW_JOB_STRIPED/x", "job, line 3: '$DW_JOB_STRIPED/x' is not in the buffer"},
+           {stage + "$DW_JOB_STRIPED/x", "job, line 3: the job has no $DW_JOB_STRIPED"},
+           {stage + "$DW_JOB_STRIPED/../x", "job, line 3: '$DW_JOB_STRIPED/../x' is not in the buffer"},
            {stage + "$DW_JOB_PRIVATE/../x", "job, line 3: '$DW_JOB_PRIVATE/../x' is not in the buffer"},
            {"\n#DW stage_in type=list source=/x", "job, line 2: there is no buffer to stage with"}}) {
     try {
