@@ -15,9 +15,12 @@ NameTables::NameTables(const Volume& volume, Node directory, std::string_view na
 
 std::span<Shared<uint64_t>, NameTables::kWays> NameTables::ways() const {
   static_assert(kWays == kRightMask + 1);
-  Shared<uint64_t>& first =
-      volume_.at<Shared<uint64_t>>(volume_.layout().sharing + sizeof(SharingState), key_ % slots_);
-  return std::span<Shared<uint64_t>, kWays>(&first, kWays);
+  return rights_of(volume_).subspan(key_ % slots_).first<kWays>();
+}
+
+std::span<Shared<uint64_t>> NameTables::rights_of(const Volume& volume) {
+  return {&volume.at<Shared<uint64_t>>(volume.layout().sharing + sizeof(SharingState)),
+          name_slots(volume.size_bytes())};
 }
 
 std::span<Shared<uint8_t>> NameTables::marks_of(const Volume& volume) {
@@ -69,8 +72,10 @@ Result<Found> lookup_leased(Session& session, const Handle& directory, std::stri
       return here.error();
     return want_lease(session, Lease::kName, directory.node, Need::kRead, name);
   });
-  if (status != 0) return Error{status};
-  return found;
+  if (status == 0) return found;
+  const SharingState& state = sharing_of(session.volume());
+  const bool may_be_lost = directory.node == state.root.get() && state.root_heir.get() != Seat::kNone;
+  return Error{status == ENOENT && may_be_lost ? EIO : status};
 }
 
 // The name's right comes first: while it lasts, nobody can remove the directory.

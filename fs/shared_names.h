@@ -16,7 +16,9 @@ inline uint64_t global_number(const Volume& volume, InodeId id) {
   return number == Inode::kMadeHere ? seat << GlobalId::kSeatShift | raw(id) : number;
 }
 inline bool is_at_home(const Volume& volume, const Handle& file) {
-  return GlobalId{global_number(volume, file.id())}.home() == sharing_of(volume).seat.get();
+  const SharingState& state = sharing_of(volume);
+  if (file.node == state.root.get() && state.root_heir.get() == state.seat.get()) return true;
+  return GlobalId{global_number(volume, file.id())}.home() == state.seat.get();
 }
 
 // The tables of rights to single names. That of rights is only a cache of what the daemon knows. A
@@ -32,6 +34,7 @@ class NameTables {
   uint64_t mark_index() const { return (key_ >> 32) % slots_; }
   Shared<uint8_t>& mark() const { return marks_of(volume_)[mark_index()]; }
 
+  static std::span<Shared<uint64_t>> rights_of(const Volume& volume);
   static std::span<Shared<uint8_t>> marks_of(const Volume& volume);
 
  private:

@@ -47,6 +47,7 @@ struct Annex {
 
 struct SharingState {
   Shared<Seat> seat;
+  Shared<Seat> root_heir;  // Set once the first seat is lost, and some of the root's names with it.
   Shared<Node> root;
 
   // Rises whenever a right is taken away, before what it covered changes. A reader with no lock looks at it,

@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+import losses
 from sharing import ROOT_NAME
 from support import wait_until
 
@@ -153,3 +154,22 @@ def test_the_tree_is_apart_from_the_nodes_own_files(shared):
     ]:
         with pytest.raises(OSError, match=os.strerror(code)):
             call(*paths)
+
+
+def test_the_root_outlasts_its_home_and_then_its_heir(shared):
+    nodes = shared(4, "--sync-timeout", "5", size="64M")
+    a, b, c, d = (node.worker() for node in nodes)
+    a("write('unseen', b'a'); write('seen', b'a')")
+    b("os.stat('seen')")
+    c("os.mkdir('c'); write('c/f', b'c')")
+    for lost, names in [(0, ["c", "new0", "seen"]), (1, ["c", "new0", "new1", "seen"])]:
+        losses.destroy(nodes[lost].headpond, nodes[lost].name)
+        losses.declare(nodes[3], f"n{lost}")
+        d("os.mkdir(name); write(f'{name}/f', b'd')", name=f"new{lost}")
+        assert d("read('c/f')") == b"c" and c("read(f'{name}/f')", name=f"new{lost}") == b"d"
+        assert c.error("os.mkdir(name)", name=f"new{lost}") == "EEXIST"
+        assert c("sorted(os.listdir())") == d("sorted(os.listdir())") == names
+        assert d.error("read('seen')") == d.error("read('unseen')") == "EIO"
+    nodes[2].kill_daemon()
+    d("os.unlink('seen'); os.rename('c', 'moved')")
+    assert c("sorted(os.listdir())") == ["moved", "new0", "new1"]

@@ -102,14 +102,15 @@ void Borrower::borrow(fs::Node node, const Subject& subject, const Applicant& ap
   if (has(node, subject, applicant.need)) return means_.graces.give(subject, applicant.inquiry);
   require(subject.id.home() == Seat::kNone ? kGoneWithNode : 0);
   const Ticket ticket(*this, subject, applicant.inquiry);
+  const Seat home = copies_.home_of(subject.id);
+  require(home == means_.seats.own() ? EAGAIN : 0);  // It has just inherited the root.
   leases::Request request;
   set_id(*request.mutable_inode(), subject.id);
   request.set_lease(fs::raw(subject.lease));
   request.set_need(fs::raw(applicant.need));
   request.set_name(subject.name);
   request.set_ticket(ticket.number());
-  const auto grant =
-      means_.calls.call<leases::Grant>(subject.id.home(), kBorrowMethod, request, applicant.deadline);
+  const auto grant = means_.calls.call<leases::Grant>(home, kBorrowMethod, request, applicant.deadline);
   require(grant.error());
   if (subject.lease == Lease::kAttributes) return take_attributes(subject.id, grant.attributes(), ticket);
   take_names(node, subject, grant, ticket);
@@ -169,6 +170,10 @@ void Borrower::take_names(fs::Node node, const Subject& asked, const leases::Gra
 void Borrower::forget(GlobalId id) {
   Shelf& shelf = shelf_of(id);
   const std::lock_guard lock(shelf.mutex);
+  forget_written(shelf, id);
+}
+
+void Borrower::forget_written(Shelf& shelf, GlobalId id) {
   for (auto next = shelf.written.lower_bound({id}); next != shelf.written.end() && next->first.id == id;) {
     const Subject subject = (next++)->first;
     note_written(shelf, subject, std::nullopt);

@@ -20,6 +20,9 @@ class Borrower {
   void forget(GlobalId id);  // The inode has ended.
   // Drops a directory's entries, but for those that this node may have changed.
   void drop_entries(fs::Node directory, GlobalId id);
+  // Gives up every right in the root, and keeps its entries. `redirect` runs before any can be asked for
+  // again.
+  void disown_root(const std::function<void()>& redirect);
 
  private:
   struct Written {
@@ -40,6 +43,7 @@ class Borrower {
   class Ticket;
 
   Shelf& shelf_of(GlobalId id) { return shelves_[id.number % shelves_.size()]; }
+  void forget_written(Shelf& shelf, GlobalId id);
   void note_written(Shelf& shelf, const Subject& subject, std::optional<Written> written);
   bool has(fs::Node node, const Subject& subject, Need need);
   void publish(fs::Node node, const Subject& subject);

@@ -20,7 +20,8 @@ void Borrower::overtake(const leases::Recall& recall) {
   });
   for (auto& [ticket, pending] : pending_) {
     if (lease == Lease::kAttributes) {
-      if (pending.subject.id.home() == id.home()) pending.attribute_recalls.emplace_back(id, recall.serial());
+      if (copies_.home_of(pending.subject.id) == copies_.home_of(id))
+        pending.attribute_recalls.emplace_back(id, recall.serial());
     } else if (pending.subject.id == id) {
       pending.names_recall = std::max(pending.names_recall, recall.serial());
       const auto is_asked = [name = &pending.subject.name](const leases::Name& one) {
@@ -126,6 +127,27 @@ void Borrower::give_all_names(Shelf& shelf, fs::Node node, const leases::Recall&
   note_written(shelf, all, std::nullopt);
   for (std::string& name : fs::list_names(copies_.session(), node))
     withdraw_older(shelf, node, {all.id, Lease::kName, std::move(name)}, recall.serial());
+}
+
+void Borrower::disown_root(const std::function<void()>& redirect) {
+  constexpr GlobalId kRoot = fs::kSharedRootId;
+  Shelf& shelf = shelf_of(kRoot);
+  const std::lock_guard lock(shelf.mutex);
+  const fs::Node root = copies_.find(kRoot);
+  copies_.clear_rights();
+  // Reading a name waits for a call that is changing it.
+  for (const auto& [subject, written] : shelf.written) {
+    if (subject.id == kRoot && subject.lease == Lease::kName) copies_.read_name(root, subject.name);
+  }
+  lack(root, fs::kLacksAllAttributes | fs::kLacksAllNames);
+  forget_written(shelf, kRoot);
+  redirect();
+  const std::lock_guard pending_lock(pending_mutex_);
+  for (auto& [ticket, pending] : pending_) {
+    if (pending.subject.id != kRoot) continue;
+    pending.own_recall = pending.names_recall = UINT64_MAX;
+    pending.attribute_recalls.emplace_back(kRoot, UINT64_MAX);
+  }
 }
 
 void Borrower::drop_entries(fs::Node directory, GlobalId id) {

@@ -36,6 +36,12 @@ Copies::Copies(fs::Volume& volume) : volume_(volume), root_(open_root(volume)), 
   }
 }
 
+void Copies::set_root_home(Seat heir, bool has_root_names) {
+  fs::sharing_of(volume_).root_heir.set(heir);
+  has_root_names_ = has_root_names;
+  root_home_ = heir;
+}
+
 size_t Copies::count() const {
   const std::lock_guard lock(mutex_);
   return copies_.size();
@@ -138,6 +144,12 @@ void Copies::set_right(fs::Node directory, std::string_view name, Right right) {
   const std::lock_guard lock(rights_mutex_);
   fs::NameTables(volume_, directory, name).set_right(right);
   if (right != Right::kWrite) fs::sharing_of(volume_).recalls.fetch_add(1);
+}
+
+void Copies::clear_rights() {
+  const std::lock_guard lock(rights_mutex_);
+  for (fs::Shared<uint64_t>& right : fs::NameTables::rights_of(volume_)) right.set(0);
+  fs::sharing_of(volume_).recalls.fetch_add(1);
 }
 
 void Copies::read_attributes(fs::Node node, leases::Attributes& attributes) const {

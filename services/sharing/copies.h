@@ -21,7 +21,11 @@ class Copies {
   size_t count() const;
 
   fs::Node find(GlobalId id) const;  // Or kNone.
-  bool is_own(GlobalId id) const { return id.home() == fs::sharing_of(volume_).seat.get(); }
+  Seat home_of(GlobalId id) const { return id == fs::kSharedRootId ? root_home_.load() : id.home(); }
+  bool is_own(GlobalId id) const {
+    return home_of(id) == fs::sharing_of(volume_).seat.get() && (id != fs::kSharedRootId || has_root_names_);
+  }
+  void set_root_home(Seat heir, bool has_root_names);  // See succession.h.
   void make_known(fs::Node node);
   fs::Status discard(fs::Node node, GlobalId id);
 
@@ -30,6 +34,7 @@ class Copies {
   void put_name(fs::Node directory, const leases::Name& name);
   void withdraw(fs::Node directory, const std::string& name);
   void set_right(fs::Node directory, std::string_view name, Right right);
+  void clear_rights();  // To all single names, which calls then ask for again.
 
   void read_attributes(fs::Node node, leases::Attributes& attributes) const;
   void put_attributes(fs::Node node, const leases::Attributes& attributes);
@@ -47,6 +52,8 @@ class Copies {
 
   fs::Volume& volume_;
   const fs::Node root_;
+  std::atomic<Seat> root_home_ = fs::kSharedRootId.home();
+  std::atomic<bool> has_root_names_ = true;
   Reserve reserve_;
   mutable std::mutex mutex_;  // A copy is not freed between being found and getting an entry.
   std::map<GlobalId, fs::Node> copies_;

@@ -18,6 +18,9 @@ inline constexpr Method kNextPartMethod = kLeaseMethods + 2;
 inline constexpr Method kUnnamedMethod = kLeaseMethods + 3;
 inline constexpr Method kClosedMethod = kLeaseMethods + 4;
 inline constexpr Method kEndMethod = kLeaseMethods + 5;
+inline constexpr Method kPresenceMethod = kLeaseMethods + 6;
+inline constexpr Method kInheritMethod = kLeaseMethods + 7;
+inline constexpr Method kClaimMethod = kLeaseMethods + 8;
 
 // What is asked for went with a lost node. Programs get EIO.
 inline constexpr fs::Status kGoneWithNode = EOWNERDEAD;

@@ -2,6 +2,7 @@
 #include "services/sharing/leases.h"
 
 #include "services/sharing/endings.h"
+#include "services/sharing/succession.h"
 
 namespace headpond::services {
 namespace {
@@ -11,7 +12,11 @@ using namespace std::chrono_literals;
 class LeaseOffice final : public Leases {
  public:
   LeaseOffice(fs::Volume& volume, LeaseLog& log, Seats& seats)
-      : means_(volume, log, seats), lender_(means_), borrower_(means_) {
+      : means_(volume, log, seats),
+        lender_(means_),
+        borrower_(means_),
+        succession_(means_, lender_, borrower_) {
+    succession_.restore();
     restore_if_seated();
   }
   ~LeaseOffice() override { LeaseOffice::stop(); }
@@ -21,6 +26,7 @@ class LeaseOffice final : public Leases {
     means_.file_locks = &file_locks;
     if (is_restored_) take_seat({});
     endings_.emplace(means_, lender_, borrower_);
+    services_ = succession_.serve(std::bind_front(&LeaseOffice::take_seat, this));
     services_.push_back(means_.calls.serve_parts());
     services_.push_back(
         means_.calls.serve<leases::Request>(kBorrowMethod, std::bind_front(&LeaseOffice::lend, this)));
@@ -113,6 +119,7 @@ class LeaseOffice final : public Leases {
                             subject.name.size() <= fs::kMaxNameBytes;
       require(is_sound ? 0 : EIO);
       take_seat(deadline);
+      if (subject.id == fs::kSharedRootId) succession_.finish(deadline);
       grant = lender_.lend(subject, {caller, Need(request.need()), deadline, request.ticket()});
     });
     grant.set_error(error);
@@ -126,8 +133,16 @@ class LeaseOffice final : public Leases {
     const Subject subject{id_of(node), lease, lease == Lease::kName ? name : ""};
     const bool is_known = fs::is_known(file);
     require(file.alive() && fs::is_shared(file) ? 0 : ENOENT);
-    if (!means_.copies.is_own(subject.id)) return borrower_.borrow(node, subject, applicant);
-    if (is_known) lender_.lend(subject, applicant);
+    const bool is_root = subject.id == fs::kSharedRootId;
+    if (is_root) succession_.finish(applicant.deadline);
+    if (means_.copies.is_own(subject.id)) {
+      if (is_known) lender_.lend(subject, applicant);
+      return;
+    }
+    const fs::Status status = status_of([&] { borrower_.borrow(node, subject, applicant); });
+    if (!is_root || status != kGoneWithNode) return require(status);
+    status_of([&] { succession_.find_heir(applicant.deadline); });
+    throw LeaseRefusal{EAGAIN};
   }
 
   // A home waits for a silent node only briefly at first, since others wait for the same turn meanwhile.
@@ -176,6 +191,7 @@ class LeaseOffice final : public Leases {
   std::atomic<bool> is_seated_ = false;
   Lender lender_;
   Borrower borrower_;
+  Succession succession_;
   std::optional<Endings> endings_;
   std::vector<Service> services_;
 };

@@ -13,10 +13,10 @@ Lender::Lender(LeaseMeans& means)
       marks_(means.copies.volume()),
       for_names_{means, loans_, turns_, marks_} {}
 
-std::shared_ptr<Lender::Known> Lender::find(GlobalId id) {
+std::shared_ptr<Lender::Known> Lender::find(GlobalId id, bool is_inherited) {
   const std::lock_guard lock(mutex_);
   if (const auto found = known_.find(id); found != known_.end()) return found->second;
-  const fs::Node node = means_.copies.is_own(id) ? means_.copies.find(id) : fs::Node::kNone;
+  const fs::Node node = is_inherited || means_.copies.is_own(id) ? means_.copies.find(id) : fs::Node::kNone;
   if (node == fs::Node::kNone) return nullptr;
   auto known = std::make_shared<Known>(Known{id, node});
   if (fs::Handle(means_.copies.volume(), node).is_directory())
@@ -51,6 +51,16 @@ void Lender::restore() {
     if (known->names) known->names->publish_rights();
     publish_rights(*known);
   }
+}
+
+void Lender::inherit_root(const std::map<Seat, NameList>& names, const std::function<void()>& commit) {
+  Known& root = *find(fs::kSharedRootId, true);
+  for (const auto& [seat, its_names] : names) {
+    for (const leases::Name& name : its_names) root.names->add_reader(name, seat);
+  }
+  root.names->publish_rights();
+  publish_rights(root);
+  commit();
 }
 
 void Lender::finish_first_loans() {

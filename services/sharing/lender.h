@@ -14,6 +14,9 @@ class Lender {
   void restore();
   void finish_first_loans();
 
+  // Takes on the root, with the names that each other seat has. `commit` makes this node its home.
+  void inherit_root(const std::map<Seat, NameList>& names, const std::function<void()>& commit);
+
   leases::Grant lend(const Subject& subject, const Applicant& applicant);
 
   // As Leases::change_at_home.
@@ -36,7 +39,7 @@ class Lender {
     bool has_ended = false;
   };
 
-  std::shared_ptr<Known> find(GlobalId id);
+  std::shared_ptr<Known> find(GlobalId id, bool is_inherited = false);
   void publish_rights(const Known& known, uint32_t more_lacks = 0);
   void recall(Known& known, Right wanted, Seat spared, Deadline deadline);
   void add_user(Known& known, Seat seat);

@@ -66,6 +66,11 @@ void NameLender::restore(const Subject& subject, Seat seat, std::string_view ent
   written_ += loan.is_write ? 1 : 0;
 }
 
+void NameLender::add_reader(const leases::Name& name, Seat seat) {
+  copies_.put_name(node_, name);
+  loans_.add({id_, Lease::kName, name.text()}, open_loan(name.text())->second, {seat}, Right::kRead);
+}
+
 // From now on calls here have only the right that the table gives them.
 Loans::Held NameLender::open_loan(const std::string& name) {
   const std::lock_guard lock(mutex_);

@@ -39,6 +39,7 @@ class NameLender {
   void lend_all(Lease lease, const Applicant& applicant, leases::Grant& grant);
 
   void restore(const Subject& subject, Seat seat, std::string_view entry);
+  void add_reader(const leases::Name& name, Seat seat);  // That has the entry from an earlier home.
   void publish_rights(uint32_t more_lacks = 0);
   void forget(Deadline deadline);  // The directory has ended.
 
