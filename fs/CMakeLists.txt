@@ -3,13 +3,14 @@ pkg_check_modules(PMEM REQUIRED IMPORTED_TARGET libpmem)
 pkg_check_modules(XXHASH REQUIRED libxxhash)
 
 set(volume_sources
-    allocator.cc attributes.cc backing.cc delegation.cc description.cc entry.cc extents.cc file_lock.cc holder.cc index.cc
+    allocator.cc attributes.cc backing.cc cooling.cc delegation.cc description.cc entry.cc extents.cc file_lock.cc holder.cc index.cc
     inode.cc journal.cc lending.cc listing.cc lock.cc mapping.cc media.cc names.cc open.cc path_cache.cc path_of.cc question.cc range_lock.cc read.cc rename.cc
     shared_contents.cc shared_contents_ranges.cc
-    resize.cc segment.cc session.cc shared_names.cc sharing.cc transaction.cc version.cc volume.cc walk.cc whole_file.cc write.cc xattr.cc)
+    resize.cc segment.cc session.cc shared_locks.cc shared_names.cc sharing.cc transaction.cc version.cc volume.cc walk.cc whole_file.cc write.cc xattr.cc)
 set(keeper_sources
     check.cc checkpoint.cc create_state.cc cutter.cc handover.cc leasing.cc leasing_names.cc metadata.cc pool.cc pool_file.cc rebuild.cc replica.cc
-    retention.cc rights.cc salvage.cc survey.cc survey_inodes.cc)
+    retention.cc rights.cc salvage.cc spill_file.cc spill_in.cc spill_out.cc spill_places.cc spill_tier.cc spill_walk.cc
+    survey.cc survey_inodes.cc)
 
 add_library(headpond_fs STATIC ${volume_sources})
 target_include_directories(headpond_fs SYSTEM PRIVATE ${PMEM_INCLUDE_DIRS} ${XXHASH_INCLUDE_DIRS})
@@ -51,10 +52,13 @@ target_link_libraries(headpond_fs_trials PUBLIC headpond_fs_testing)
 
 headpond_test(fs_test
               SOURCES file_lock_test.cc file_test.cc names_test.cc numa_test.cc pool_test.cc replica_test.cc shortcut_test.cc
+                      shared_contents_test.cc
                       version_test.cc
               LIBRARIES headpond_fs_trials GTest::gmock)
 headpond_test(fs_crash_test
               SOURCES check_test.cc corruption_test.cc death_test.cc handover_test.cc power_cut_test.cc
+              LIBRARIES headpond_fs_trials GTest::gmock)
+headpond_test(fs_spill_test SOURCES spill_crash_test.cc spill_test.cc testing/spilling.cc
               LIBRARIES headpond_fs_trials GTest::gmock)
 headpond_test(fs_race_test SOURCES interleaving_test.cc race_test.cc LIBRARIES headpond_fs_testing)
 

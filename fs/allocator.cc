@@ -1,5 +1,6 @@
 #include "fs/allocator.h"
 
+#include "fs/cooling.h"
 #include "fs/journal.h"
 #include "fs/lock.h"
 #include "fs/segment.h"
@@ -60,9 +61,7 @@ uint32_t segment_of(const Volume& volume, Allocation piece) {
   return take_among(session, of, first, count, home);
 }
 
-}  // namespace
-
-Allocation allocate_storage(Session& session, Class of) {
+[[gnu::always_inline]] inline Allocation take_anywhere(Session& session, Class of) {
   const StateLayout& layout = session.volume().layout();
   if (layout.node_count > 1) {
     if (const Allocation piece = take_on_own_node(session, of); piece != Allocation::kNone) return piece;
@@ -70,12 +69,36 @@ Allocation allocate_storage(Session& session, Class of) {
   return take_among(session, of, 0, layout.segment_count, session.home_segment(in_heap(of)));
 }
 
+[[gnu::noinline]] Allocation take_and_warm(Session& session, Class of) {
+  const uint64_t departures = cooling_of(session.volume()).departures.get();
+  const Allocation piece = take_anywhere(session, of);
+  if (piece == Allocation::kNone) {
+    session.shortage() = departures + 1;
+  } else if (of >= Class::kRun0) {
+    warmth_of(session.volume(), offset_of(piece)).set(Warmth::now());
+  }
+  return piece;
+}
+
+}  // namespace
+
+Allocation allocate_storage(Session& session, Class of) {
+  if (can_spill(session.volume()) && !in_heap(of)) [[unlikely]] {
+    return take_and_warm(session, of);
+  }
+  return take_anywhere(session, of);
+}
+
 void free_storage(Session& session, AllocationList& list) {
   Volume& volume = session.volume();
   for (uint64_t left = list.count.get(); left > 0; --left) {
     Shared<Allocation>& item = list.items[left - 1];
     const Allocation piece = item.get();
-    if (piece == Allocation::kNone) continue;
+    if (class_of(piece) == Class::kNone) [[unlikely]] {
+      if (piece != Allocation::kNone) note_dropped(volume, raw(piece));
+      item.set(Allocation::kNone);
+      continue;
+    }
     if (volume.replicated()) [[unlikely]] {
       wait_for_thaw(volume, offset_of(piece), bytes_of(class_of(piece)));
     }
@@ -110,7 +133,7 @@ void repair_segment(Session& session) {
   SegmentSpace space(volume, index);
   AllocationList& list = slot.progress.get() == Slot::kApplied ? slot.retired : slot.fresh;
   for (Shared<Allocation>& item : std::span(list.items, list.count.get())) {
-    if (item.get() == Allocation::kNone || segment_of(volume, item.get()) != index) continue;
+    if (class_of(item.get()) == Class::kNone || segment_of(volume, item.get()) != index) continue;
     space.force_free(item.get());
     item.set(Allocation::kNone);
   }

@@ -3,17 +3,50 @@
 #include <sys/stat.h>
 
 #include "fs/salvage.h"
+#include "fs/spill_file.h"
 #include "fs/survey.h"
 
 namespace headpond::fs {
 namespace {
 
-void examine(PoolFile& pool, CheckReport& report) {
-  if (report.refusal = pool.map(false); !report.refusal.empty()) return;
+// Returns how far the pool needs a spill file that is not to be had, or 0.
+uint64_t examine_spill_file(const char* pool, const Survey& survey, CheckReport& report) {
+  const auto& record = *reinterpret_cast<const SpillRecord*>(pool + raw(kSpillRecordOffset));
+  uint64_t end = 0;
+  for (const Survey::ColdLeaf& leaf : survey.cold_leaves()) {
+    const Place place = Place::of(leaf.link->get());
+    if (place.first < record.lost_end.get()) continue;
+    report.spilled_bytes += place.bytes();
+    end = std::max(end, place.end);
+  }
+  std::string reason;
+  if (end == 0 || SpillFile::open(record.last_path(), pool, end, false, reason) != nullptr) return 0;
+  if (reason.starts_with("has a newer format")) {
+    report.refusal = "the spill file " + record.last_path() + " " + reason + ". Check it with a newer Headpond";
+  }
+  ++report.problem_count;
+  report.problems.push_back(std::to_string(report.spilled_bytes) + " bytes are in the spill file " +
+                            record.last_path() + ", which " + reason + ". A repair gives them up");
+  return end;
+}
+
+// The file is left as it is.
+std::string give_up_spill_file(PoolFile& pool, uint64_t end) {
+  if (std::string problem = pool.map(true); !problem.empty()) return problem;
+  Shared<uint64_t>& lost_end = reinterpret_cast<SpillRecord*>(pool.base() + raw(kSpillRecordOffset))->lost_end;
+  lost_end.set(end);
+  persist_mend(&lost_end, sizeof(lost_end));
+  return "";
+}
+
+// Returns what examine_spill_file does.
+uint64_t examine(PoolFile& pool, CheckReport& report) {
+  if (report.refusal = pool.map(false); !report.refusal.empty()) return 0;
   const uint64_t malformed = pool.apply_intents();
   const Survey survey(pool.base(), false);
   summarize(pool.base(), survey, malformed, report);
   report.stopped_cleanly = pool.superblock().in_use.get() == 0;
+  return examine_spill_file(pool.base(), survey, report);
 }
 
 }  // namespace
@@ -38,10 +71,11 @@ CheckReport check(const std::string& pool_path, bool repair) {
       !report.refusal.empty()) {
     return report;
   }
-  examine(pool, report);
-  if (!repair || report.problem_count == 0) return report;
+  const uint64_t lost_end = examine(pool, report);
+  if (!repair || report.problem_count == 0 || !report.refusal.empty()) return report;
 
-  const std::string failure = salvage(pool);
+  std::string failure = lost_end != 0 ? give_up_spill_file(pool, lost_end) : "";
+  if (failure.empty()) failure = salvage(pool);
   CheckReport after;
   examine(pool, after);
   after.repaired = failure.empty() && after.refusal.empty() && after.problem_count == 0;

@@ -20,10 +20,11 @@ struct CheckReport {
   uint64_t directories = 0;
   uint64_t used_bytes = 0;
   uint64_t size_bytes = 0;
+  uint64_t spilled_bytes = 0;
 };
 
 // Without `repair` the pool is not written. With it, what cannot be trusted is dropped, and what has lost its
-// name is put in lost+found.
+// name is put in lost+found. What was in a spill file that cannot be used gives EIO from then on.
 CheckReport check(const std::string& pool_path, bool repair);
 
 class Survey;

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "fs/backing.h"
+#include "fs/cooling.h"
 #include "fs/holder.h"
 #include "fs/rebuild.h"
 #include "fs/segment.h"
@@ -44,8 +45,7 @@ StateLayout lay_out(uint64_t pool_bytes, uint32_t slot_count, uint32_t node_coun
   const bool shares = (features & kSharedFeature) != 0;
   if (features != 0) layout.desk = place(sizeof(Desk));
   if (shares) layout.sharing = place(sharing_bytes(pool_bytes));
-  if ((features & kSpillFeature) != 0)
-    layout.cooling = place(kBlockBytes + pool_bytes / kBlockBytes * sizeof(uint32_t));
+  if ((features & kSpillFeature) != 0) layout.cooling = place(cooling_bytes(pool_bytes));
   layout.slots = place(slot_count * sizeof(Slot));
   if (features != 0) layout.questions = place(slot_count * sizeof(Question));
   layout.heap = place(heap_bytes, kChunkBytes);

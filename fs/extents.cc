@@ -1,5 +1,7 @@
 #include "fs/extents.h"
 
+#include "fs/cooling.h"
+
 namespace headpond::fs {
 namespace {
 
@@ -27,6 +29,19 @@ Status add_leaf(Session& session, Inode& inode, Shared<Extent>& link, unsigned l
   return 0;
 }
 
+// With no room in the pool it becomes a hole, so that other data can have its place in the spill file.
+Status redeem(Session& session, Inode& inode, Shared<Extent>& link) {
+  const Extent reserved = link.get();
+  begin_change(session.volume().shadow(inode_at(session.volume().offset_of(&inode))).lock);
+  Transaction transaction(session);
+  const Offset run = transaction.allocate(reserved.storage());
+  transaction.set(link, run == Offset::kNone ? kHoleExtent : Extent(Extent::kUnwritten, reserved.level(), run));
+  if (run == Offset::kNone) transaction.add(inode.allocated, -level_bytes(reserved.level()));
+  transaction.retire(reserved);
+  transaction.commit();
+  return 0;
+}
+
 // The lowest level whose first extent reaches `offset`.
 unsigned level_reaching(uint64_t offset) { return (std::bit_width(offset / kBlockBytes) + 2) / 3; }
 
@@ -42,7 +57,7 @@ class RangeFreer {
     if (start >= end_ || start + bytes <= first_) return;
     if (extent.kind() != Extent::kTree) {
       if (first_ <= start && start + bytes <= end_) return drop(link);
-      if (split(link) != 0) {
+      if (split_leaf(session_, link) != 0) {
         return zero_range(session_.volume(), inode_, std::max(first_, start), std::min(end_, start + bytes));
       }
     }
@@ -56,13 +71,6 @@ class RangeFreer {
   }
 
  private:
-  Status split(Shared<Extent>& link) {
-    const Extent run = link.get();
-    return add_node(session_, link, run.level(), [run](unsigned index) {
-      return Extent(run.kind(), run.level() - 1, run.offset() + index * level_bytes(run.level() - 1));
-    });
-  }
-
   void drop(Shared<Extent>& link) {
     const Extent extent = link.get();
     Transaction transaction(session_);
@@ -113,6 +121,7 @@ Status fill_hole(Session& session, Inode& inode, uint64_t offset, uint64_t wante
 
   for (;;) {
     const Span hole = find_span(session.volume(), inode, offset);
+    if (hole.extent.kind() == Extent::kReserved) return redeem(session, inode, *hole.link);
     Status error = 0;
     if (hole.link == nullptr) {
       const Extent root = inode.data.get();
@@ -156,11 +165,25 @@ Status regrow(Session& session, const Handle& file, uint64_t bytes) {
   return 0;
 }
 
+Status split_leaf(Session& session, Shared<Extent>& link) {
+  const Extent run = link.get();
+  const Volume& volume = session.volume();
+  return add_node(session, link, run.level(), [&](unsigned index) {
+    const Extent part(run.kind(), run.level() - 1, run.offset() + index * level_bytes(run.level() - 1));
+    if (can_spill(volume) && run.is_run()) warmth_of(volume, part.offset()).set(Warmth::now());
+    return part;
+  });
+}
+
 void zero_range(Volume& volume, Inode& inode, uint64_t first, uint64_t end) {
   while (first < end) {
     const Span span = find_span(volume, inode, first);
     if (span.extent.has_bytes()) {
+      if (can_spill(volume)) note_change(volume, span.extent);
       volume.media().zero(volume.data(span.storage_at(first)), std::min(end, span.end) - first);
+    } else if (span.extent.kind() == Extent::kSpilled && first == span.start && end >= span.end) {
+      span.link->set(span.extent.as(Extent::kReserved));
+      volume.media().flush(*span.link);
     }
     first = span.end;
   }

@@ -43,7 +43,8 @@ inline Span find_span(const Volume& volume, Inode& inode, uint64_t offset) {
 }
 
 // Puts one unwritten extent in the hole at `offset`: the largest aligned run that fits, that can be had, and
-// that is no longer than `wanted_bytes` (but at least a block). The file must not be inline.
+// that is no longer than `wanted_bytes` (but at least a block). The file must not be inline. A reserved
+// extent counts as a hole, and may only be turned into one.
 Status fill_hole(Session& session, Inode& inode, uint64_t offset, uint64_t wanted_bytes);
 
 // Moves the bytes of an inline or empty file to one piece of at least `bytes`, at most a block.
@@ -54,7 +55,11 @@ inline Status leave_inline(Session& session, const Handle& file) {
   return file.inode->data.get().kind() == Extent::kInline ? regrow(session, file, kBlockBytes) : 0;
 }
 
-// Writes zeros over what is stored in a range.
+// Puts a node of its eight parts in the place of a leaf that is longer than a block.
+Status split_leaf(Session& session, Shared<Extent>& link);
+
+// Writes zeros over what is stored in a range. It passes over a spilled extent that reaches out of the range:
+// see isolate().
 void zero_range(Volume& volume, Inode& inode, uint64_t first, uint64_t end);
 
 // Frees the storage in a range of whole blocks. Requires that the file is drained, marked as changing and not

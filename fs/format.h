@@ -17,7 +17,7 @@ inline constexpr uint32_t kFormatVersion = 1;
 // Bits of Superblock::added_features.
 inline constexpr uint64_t kSharedFeature = 1;  // Inodes use their last three words.
 inline constexpr uint64_t kSpillFeature = 2;   // Extents may be spilled.
-inline constexpr uint64_t kKnownFeatures = kSharedFeature;
+inline constexpr uint64_t kKnownFeatures = kSharedFeature | kSpillFeature;
 
 inline constexpr uint64_t kLineBytes = 64;
 inline constexpr uint64_t kChunkBytes = uint64_t{2} << 20;
@@ -78,6 +78,8 @@ class Extent {
     kInline,     // Only at a root: a slab object of 64 bytes times 2 to the level, the start of the file.
     kLocal,      // A run of blocks. Bytes at or past the file's size are undefined.
     kUnwritten,  // A run of blocks that reads as zeros.
+    kSpilled,    // As those two, but the offset is in the spill file. See spill_file.h.
+    kReserved,
   };
 
   Extent() = default;
@@ -88,6 +90,10 @@ class Extent {
   unsigned level() const { return word_ >> 56; }
   Offset offset() const { return Offset{word_ & 0x00ff'ffff'ffff'ffc0}; }
   bool has_bytes() const { return kind() == kInline || kind() == kLocal; }
+  bool holds_data() const { return has_bytes() || kind() == kSpilled; }
+  bool is_run() const { return kind() == kLocal || kind() == kUnwritten; }
+  bool is_cold() const { return kind() == kSpilled || kind() == kReserved; }
+  bool is_vacant() const { return is_zero() || kind() == kReserved; }  // Zeros, with nothing in the pool.
   bool is_zero() const { return word_ == 0; }
   Extent as(Kind kind) const { return {kind, level(), offset()}; }
 

@@ -99,8 +99,11 @@ Extent allocate_blob(Transaction& transaction, uint64_t bytes);
 // Gets back what dead threads and ended holders have. Requires that no lock is held.
 void reclaim(Session& session);
 
+// After ENOSPC, with no lock held: 0 if the pool was full and the cold tier has made room. In cooling.cc.
+[[gnu::cold]] Status ask_for_room(Session& session, Asker& asker);
+
 // Runs `attempt`, which returns a Status, until it gives something other than kBusy or kWanted. Drops the
-// locks that it takes, and before it reports ENOSPC tries once to make room.
+// locks that it takes, and before it reports ENOSPC tries to make room.
 template <typename Attempt>
 Status until_done(Session& session, Attempt attempt) {
   const ChangeScope change(session);
@@ -121,6 +124,8 @@ Status until_done(Session& session, Attempt attempt) {
     } else if (status == ENOSPC && !reclaimed) {
       reclaim(session);
       reclaimed = true;
+    } else if (status == ENOSPC) {
+      if (const Status error = ask_for_room(session, asker)) return error;
     } else {
       return status;
     }

@@ -1,5 +1,6 @@
 #include "fs/lending.h"
 
+#include "fs/cooling.h"
 #include "fs/extents.h"
 #include "fs/open_file.h"
 #include "fs/os.h"
@@ -14,6 +15,23 @@ bool can_lend(const Opened& opened, uint64_t offset, uint64_t length) {
   const uint64_t size = opened.file.inode->size.get();
   return opened.record.type.get() == S_IFREG && opened.file.shadow->pins.get() != 0 && length != 0 &&
          offset < size && length <= size - offset && opened.file.inode->data.get().kind() != Extent::kInline;
+}
+
+// What is lent stays in the pool until the file's last pin goes, which for a large transfer is at its end.
+bool can_spare(const Volume& volume, uint64_t length) {
+  return !can_spill(volume) || volume.used_bytes() + length <= volume.size_bytes() / 2;
+}
+
+// Requires the inode's lock. The range is reported without it, so nothing in it may come or go.
+Status keep_in_pool(const Volume& volume, Inode& inode, uint64_t first, uint64_t end) {
+  if (!can_spill(volume)) return 0;
+  for (uint64_t at = first; at < end;) {
+    const Span span = find_span(volume, inode, at);
+    if (!span.extent.is_run()) return ENOTSUP;
+    at = span.end;
+  }
+  hand_out(volume, inode, first, end);
+  return 0;
 }
 
 Status report(const Volume& volume, Inode& inode, uint64_t first, uint64_t end, bool needs_bytes,
@@ -38,7 +56,7 @@ Status report(const Volume& volume, Inode& inode, uint64_t first, uint64_t end, 
 Status reserve(Session& session, Inode& inode, uint64_t first, uint64_t end) {
   for (uint64_t at = first; at < end;) {
     const Span span = find_span(session.volume(), inode, at);
-    if (span.extent.is_zero()) {
+    if (span.extent.is_vacant()) {
       if (const Status error = fill_hole(session, inode, at, end - at)) return error;
       continue;
     }
@@ -47,7 +65,7 @@ Status reserve(Session& session, Inode& inode, uint64_t first, uint64_t end) {
     if (span.extent.has_bytes() && session.volume().replicated()) return ENOTSUP;
     at = span.end;
   }
-  return 0;
+  return keep_in_pool(session.volume(), inode, first, end);
 }
 
 }  // namespace
@@ -59,7 +77,8 @@ Status lend_to_read(Session& session, Description description, uint64_t offset, 
   const Status refusal = with_inode(session, opened.file.node, [&](const Handle& file) {
     if (involves_others(session, file) && need_bytes(session, file, offset, offset + length) != 0)
       return ENOTSUP;
-    return can_lend(opened, offset, length) ? 0 : ENOTSUP;
+    if (!can_lend(opened, offset, length) || !can_spare(session.volume(), length)) return ENOTSUP;
+    return keep_in_pool(session.volume(), *file.inode, offset, offset + length);
   });
   if (refusal != 0) return refusal;
   const Status error = report(session.volume(), *opened.file.inode, offset, offset + length, true, take);
@@ -77,7 +96,7 @@ Status lend_to_write(Session& session, Description description, uint64_t offset,
   const uint64_t end = offset + length;
   const Status error = with_drained(session, opened.file, [&] {
     const bool aligned = offset % kBlockBytes == 0 && (end % kBlockBytes == 0 || end == inode.size.get());
-    if (!aligned || !can_lend(opened, offset, length)) return ENOTSUP;
+    if (!aligned || !can_lend(opened, offset, length) || !can_spare(session.volume(), length)) return ENOTSUP;
     if (involves_others(session, opened.file)) return ENOTSUP;  // The daemon may cache bytes there meanwhile.
     return reserve(session, inode, offset, round_up(end, kBlockBytes));
   });

@@ -1,5 +1,6 @@
 #include "fs/mapping.h"
 
+#include "fs/cooling.h"
 #include "fs/extents.h"
 #include "fs/open_file.h"
 #include "fs/os.h"
@@ -69,11 +70,13 @@ Status materialize(Session& session, const Handle& file, const uint64_t first, c
   Inode& inode = *file.inode;
   const uint64_t size = inode.size.get();
   if (const Status error = leave_inline(session, file)) return error;
+  if (const uint64_t spilled = can_spill(volume) ? hand_out(volume, inode, first, end) : end; spilled != end)
+    return want_spilled(session, SpillVerb::kBringBack, file, spilled, end);
   if (end > round_up(size, kBlockBytes)) file.shadow->flags.set(file.shadow->flags.get() | Shadow::kOverhang);
   zero_range(volume, inode, std::max(first, size), end);
   for (uint64_t at = first; at < end;) {
     const Span span = find_span(volume, inode, at);
-    if (span.extent.is_zero()) {
+    if (span.extent.is_vacant()) {
       if (const Status error = fill_hole(session, inode, at, end - at)) return error;
       continue;
     }
@@ -86,9 +89,17 @@ Status materialize(Session& session, const Handle& file, const uint64_t first, c
     at = span.end;
   }
   gather_if_first(session, file);
+  if (can_spill(volume)) hand_out(volume, inode, first, end);
   Transaction(session).commit(
       {.operation = Operation::kAllocate, .node = file.node, .offset = first, .length = end - first});
   return 0;
+}
+
+// A program that maps one part of a file after another leaves the daemon no moment without a pin.
+void forget_earlier_mappings(Session& session, const Handle& file) {
+  const LockScope locked(session, file.shadow->lock);
+  if (file.shadow->pins.get() == 1 && (file.shadow->flags.get() & Shadow::kMapped) == 0)
+    take_back_all(session.volume(), *file.inode);
 }
 
 }  // namespace
@@ -104,6 +115,7 @@ Status map_range(Session& session, Description description, uint64_t offset, uin
   if (session.volume().read_only())
     return for_each_run_as_stored(session.volume(), *opened.file.inode, offset, end, take);
   if (length > session.volume().size_bytes()) return ENOSPC;
+  if (can_spill(session.volume())) forget_earlier_mappings(session, opened.file);
   if (const Status error = with_drained(session, opened.file,
                                         [&] { return materialize(session, opened.file, offset, end); })) {
     return error;

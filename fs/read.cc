@@ -1,5 +1,6 @@
 // Reading and seeking.
 #include "fs/buffers.h"
+#include "fs/cooling.h"
 #include "fs/extents.h"
 #include "fs/file.h"
 #include "fs/open_file.h"
@@ -9,10 +10,11 @@ namespace headpond::fs {
 namespace {
 
 // An extent may be freed and used again while it is being copied. Then that piece is read again.
-uint64_t read_at(Session& session, const Handle& file, BufferCursor buffers, const uint64_t offset,
-                 const uint64_t end) {
+// Returns how far it came. Spilled bytes that no window has stop it, and set `spilled`.
+template <bool kCanSpill>
+uint64_t read_present(Session& session, const Handle& file, BufferCursor& buffers, uint64_t at,
+                      const uint64_t end, bool& spilled) {
   const Volume& volume = session.volume();
-  uint64_t at = offset;
   while (at < end) {
     const ReadCheck check(session, file.shadow->lock);
     const UnlockedRead
@@ -21,17 +23,49 @@ uint64_t read_at(Session& session, const Handle& file, BufferCursor buffers, con
     if (at >= size) break;
     const Span span = find_span(volume, *file.inode, at, [&] { return check.valid(); });
     if (!check.valid()) continue;
-    const uint64_t length = std::min({end, size, span.end}) - at;
+    uint64_t length = std::min({end, size, span.end}) - at;
     const char* from = span.extent.has_bytes() ? volume.data(span.storage_at(at)) : nullptr;
+    View view;
+    if (kCanSpill && span.extent.kind() == Extent::kLocal) {
+      note_read(volume, span.extent);
+    } else if (kCanSpill && span.extent.kind() == Extent::kSpilled) {
+      view = find_view(volume, span.storage_at(at));
+      spilled = view.bytes == nullptr;
+      if (spilled) break;
+      from = view.bytes;
+      length = std::min(length, view.length);
+    }
     BufferCursor moved = buffers;
     moved.advance(length, [from](char* to, uint64_t done, uint64_t bytes) {
       from != nullptr ? std::memcpy(to, from + done, bytes) : std::memset(to, 0, bytes);
     });
-    if (!check.valid()) continue;
+    if (!check.valid() || (kCanSpill && !view.valid())) continue;
     buffers = moved;
     at += length;
   }
-  return at - offset;
+  return at;
+}
+
+[[gnu::noinline]] Result<uint64_t> read_both_tiers(Session& session, const Handle& file, BufferCursor buffers,
+                                                   const uint64_t offset, const uint64_t end) {
+  Asker asker(session);
+  for (uint64_t at = offset;;) {
+    bool spilled = false;
+    at = read_present<true>(session, file, buffers, at, end, spilled);
+    if (!spilled) return at - offset;
+    Status status = want_spilled(session, SpillVerb::kShow, file, at, end);
+    if (status == kWanted) status = asker.ask_wanted();
+    if (status != 0) return at == offset ? Result<uint64_t>(Error{status}) : at - offset;
+  }
+}
+
+Result<uint64_t> read_at(Session& session, const Handle& file, BufferCursor buffers, uint64_t offset,
+                         uint64_t end) {
+  if (can_spill(session.volume())) [[unlikely]] {
+    return read_both_tiers(session, file, buffers, offset, end);
+  }
+  bool spilled = false;
+  return read_present<false>(session, file, buffers, offset, end, spilled) - offset;
 }
 
 Result<uint64_t> find_data_or_hole(Session& session, const Handle& file, int64_t offset, bool data) {
@@ -45,7 +79,7 @@ Result<uint64_t> find_data_or_hole(Session& session, const Handle& file, int64_t
   if (at >= size) return Error{ENXIO};
   while (at < size) {
     const Span span = find_span(session.volume(), *file.inode, at);
-    if (span.extent.has_bytes() == data) return at;
+    if (span.extent.holds_data() == data) return at;
     at = round_up(span.end, kBlockBytes);
   }
   if (data) return Error{ENXIO};
@@ -71,8 +105,11 @@ Result<size_t> read(Session& session, Description description, std::span<const i
     if (start > kMaxFileBytes - cursor.total()) return Error{EINVAL};
     if (cursor.total() == 0) return 0;
     if (opened.record.type.get() != S_IFREG) return Error{EISDIR};
-    if (!involves_others(session, opened.file))
-      done = read_at(session, opened.file, cursor, start, start + cursor.total());
+    if (!involves_others(session, opened.file)) {
+      const Result<uint64_t> got = read_at(session, opened.file, cursor, start, start + cursor.total());
+      if (!got) return Error{got.error()};
+      done = *got;
+    }
     if (involves_others(session, opened.file)) [[unlikely]] {  // Perhaps only since that read began.
       const Result<uint64_t> got = read_shared(session, opened.file, cursor, start);
       if (!got) return Error{got.error()};

@@ -1,6 +1,7 @@
 // Changing a file's size and storage without writing to it: truncate, fallocate and punching holes.
 #include <linux/falloc.h>
 
+#include "fs/cooling.h"
 #include "fs/extents.h"
 #include "fs/file.h"
 #include "fs/open_file.h"
@@ -31,6 +32,16 @@ void clear(Session& session, const Handle& file, uint64_t first, uint64_t end) {
   }
 }
 
+Status isolate_both(Session& session, const Handle& file, uint64_t first, uint64_t end) {
+  const Status error = isolate(session, file, first);
+  return error != 0 ? error : isolate(session, file, end);
+}
+
+// Before the size is raised.
+Status prepare_growth(Session& session, const Handle& file, uint64_t size) {
+  return size > file.inode->size.get() ? isolate_both(session, file, file.inode->size.get(), size) : 0;
+}
+
 void set_size(Session& session, const Handle& file, uint64_t size) {
   zero_range(session.volume(), *file.inode, file.inode->size.get(), size);
   Transaction transaction(session);
@@ -49,9 +60,12 @@ uint64_t hole_bytes(const Volume& volume, Inode& inode, uint64_t first, uint64_t
   return total;
 }
 
-Status fill_holes(Session& session, const Handle& file, uint64_t first, uint64_t end) {
+// Moves `first` on, so that an attempt after room has been made starts where this one ended.
+Status fill_holes(Session& session, const Handle& file, uint64_t& first, uint64_t end) {
   const Volume& volume = session.volume();
-  const uint64_t free_bytes = volume.size_bytes() - volume.used_bytes();
+  uint64_t free_bytes = volume.size_bytes() - volume.used_bytes();
+  if (can_spill(volume))
+    free_bytes += cooling_of(volume).room_bytes.get() + cooling_of(volume).dropped_bytes.get();
   // A request that cannot be met must not use up the pool on its way to failing.
   if (hole_bytes(volume, *file.inode, first, end, free_bytes) > free_bytes) return ENOSPC;
   if (const Status error = leave_inline(session, file)) return error;
@@ -61,6 +75,9 @@ Status fill_holes(Session& session, const Handle& file, uint64_t first, uint64_t
       first = span.end;
     } else if (const Status error = fill_hole(session, *file.inode, first, end - first)) {
       return error;
+    } else if (can_spill(volume)) {  // It costs nothing to spill, so it goes first.
+      warmth_of(volume, find_span(volume, *file.inode, first).extent.offset())
+          .set((Warmth::now() - Warmth::kOldest / 2) & Warmth::kTimeMask);
     }
   }
   return 0;
@@ -81,6 +98,7 @@ Status may_resize(const Credentials& who, const Handle& file) {
 // The size changes in one store. What lies past it is undefined, and is freed afterwards.
 Status resize_own_copy(Session& session, const Handle& file, uint64_t size) {
   const bool grows = size > file.inode->size.get();
+  if (const Status error = prepare_growth(session, file, size)) return error;
   begin_change(file.shadow->lock);
   set_size(session, file, size);
   if (grows) return 0;
@@ -90,6 +108,7 @@ Status resize_own_copy(Session& session, const Handle& file, uint64_t size) {
 }
 
 Status clear_own_copy(Session& session, const Handle& file, uint64_t first, uint64_t end) {
+  if (const Status error = isolate_both(session, file, first, end)) return error;
   begin_change(file.shadow->lock);
   clear(session, file, first, end);
   return 0;
@@ -152,15 +171,13 @@ Status allocate(Session& session, Description description, int mode, int64_t off
 
   const Handle& file = opened.file;
   const bool privileged = opened.record.privileged.get() != 0;
+  uint64_t filled = round_down(offset, kBlockBytes);
   const Status status = with_drained(session, file, [&] {
     if (involves_others(session, file)) return kForTheHome;
-    if (mode == kPunch) {
-      begin_change(file.shadow->lock);
-      clear(session, file, offset, end);
-    } else if (const Status error =
-                   fill_holes(session, file, round_down(offset, kBlockBytes), round_up(end, kBlockBytes))) {
-      return error;
-    }
+    Status error = mode == kPunch ? clear_own_copy(session, file, offset, end)
+                                  : fill_holes(session, file, filled, round_up(end, kBlockBytes));
+    if (error == 0 && mode == 0) error = prepare_growth(session, file, end);
+    if (error != 0) return error;
     note_modified(session, file, privileged);
     if (mode == 0 && end > file.inode->size.get()) set_size(session, file, end);
     Transaction(session).commit({.operation = Operation::kAllocate,

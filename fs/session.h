@@ -60,6 +60,9 @@ class Session {
   // While set, calls see this node's copy of a shared file as it is, and ask for no lease. For the daemon.
   bool& sees_own_copy() { return sees_own_copy_; }
 
+  // 0, or one more than Cooling::departures was when this thread last found a pool that can spill full.
+  uint64_t& shortage() { return shortage_; }
+
   WalkMemory& walks() { return walks_; }
   EntryTrail& trail() { return trail_; }
 
@@ -70,6 +73,7 @@ class Session {
   Slot* slot_ = nullptr;
   Lock* obstacle_ = nullptr;
   WaitHook wait_hook_ = nullptr;
+  uint64_t shortage_ = 0;
   EntryTrail trail_;
   uint32_t index_ = 0;
   uint32_t home_segments_[2] = {};

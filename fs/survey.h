@@ -34,6 +34,13 @@ class Survey {
   uint64_t used_objects(uint32_t block) const { return used_objects_[slab_numbers_[block] - 1].get(); }
   uint64_t used_bytes() const;
 
+  // The extents that are in the spill file, in its order.
+  struct ColdLeaf {
+    InodeId inode;
+    Shared<Extent>* link;
+  };
+  const std::vector<ColdLeaf>& cold_leaves() const { return cold_leaves_; }
+
  private:
   enum class Reach : uint8_t { kUnknown, kBeingFollowed, kSettled };
   struct Facts {
@@ -88,6 +95,7 @@ class Survey {
   void check_contents(InodeId id);
   void check_inode(InodeId id);
   void check_inodes();
+  void check_cold_leaves();
 
   char* pool_;
   bool mend_;
@@ -108,6 +116,7 @@ class Survey {
   std::vector<std::string> problems_;
   std::vector<InodeId> inodes_, lost_;
   std::vector<Offset> entries_;
+  std::vector<ColdLeaf> cold_leaves_;
 };
 
 // Writes back what a survey mends.

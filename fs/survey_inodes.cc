@@ -3,6 +3,7 @@
 
 #include "fs/parallel.h"
 #include "fs/segment.h"
+#include "fs/spill_file.h"
 #include "fs/survey.h"
 #include "fs/xattr_list.h"
 
@@ -21,6 +22,10 @@ bool has_possible_shape(Extent extent, int level) {
     case Extent::kInline: return extent.level() <= raw(Class::kTiny2048) - raw(Class::kTiny64);
     case Extent::kLocal:
     case Extent::kUnwritten: return extent.level() <= kMaxRunLevel;
+    case Extent::kSpilled:
+    case Extent::kReserved:
+      return extent.level() <= kMaxRunLevel && extent.offset() != Offset::kNone &&
+             raw(extent.offset()) % kBlockBytes == 0 && Place::of(extent).end < kMaxSpillBytes;
     default: return false;
   }
 }
@@ -52,9 +57,16 @@ bool Survey::mark_blob(Extent blob, uint64_t max_bytes) {
 uint64_t Survey::check_tree(InodeId id, Shared<Extent>& link, int level) {
   const Extent extent = link.get();
   if (extent.is_zero()) return 0;
-  if (!has_possible_shape(extent, level) || !mark(extent.offset(), extent.storage())) {
+  // With no sign of a spill file, such a kind is more likely damage than a feature bit that was lost.
+  const bool spills = (at<Superblock>(Offset::kNone).added_features.get() & kSpillFeature) != 0 ||
+                      at<SpillRecord>(kSpillRecordOffset).path[0] == '/';
+  if (!has_possible_shape(extent, level) || !(extent.is_cold() ? spills : mark(extent.offset(), extent.storage()))) {
     report(about(id) + " has an extent that is malformed, out of range or used twice", link, kHoleExtent);
     return 0;
+  }
+  if (extent.is_cold()) {
+    const std::scoped_lock lock(results_);
+    cold_leaves_.push_back({id, &link});
   }
   if (extent.kind() != Extent::kTree) return bytes_of(extent.storage());
   uint64_t bytes = 0;
@@ -126,6 +138,27 @@ void Survey::check_inodes() {
   in_parallel(inodes_.size(), mend_ ? SIZE_MAX : 4096, [this](size_t first, size_t end) {
     for (size_t index = first; index < end; ++index) check_inode(inodes_[index]);
   });
+  check_cold_leaves();
+}
+
+void Survey::check_cold_leaves() {
+  Shared<uint64_t>& features = at<Superblock>(Offset::kNone).added_features;
+  if (!cold_leaves_.empty() && (features.get() & kSpillFeature) == 0)
+    report("the pool has spilled data, and does not say so", features, features.get() | kSpillFeature);
+  if (Shared<uint64_t>& lost_end = at<SpillRecord>(kSpillRecordOffset).lost_end;
+      lost_end.get() % kBlockBytes != 0 || lost_end.get() >= kMaxSpillBytes) {
+    report("the record of the spill file is malformed", lost_end, 0);
+  }
+  std::ranges::stable_sort(cold_leaves_, {}, [](const ColdLeaf& leaf) { return leaf.link->get().offset(); });
+  uint64_t end = 0;
+  for (const ColdLeaf& leaf : cold_leaves_) {
+    const Place place = Place::of(leaf.link->get());
+    if (place.first < end) {
+      report(about(leaf.inode) + " has a place in the spill file that is used twice", *leaf.link, kHoleExtent);
+    } else {
+      end = place.end;
+    }
+  }
 }
 
 }  // namespace headpond::fs

@@ -1,5 +1,9 @@
 #include "fs/transaction.h"
 
+#include <sys/mman.h>
+
+#include "fs/os.h"
+
 namespace headpond::fs {
 namespace {
 
@@ -25,7 +29,14 @@ void apply_to_pool(Session& session, unsigned count) {
 
 }  // namespace
 
-void Transaction::commit() {
+Status write_back_range(const Volume& volume, Offset offset, uint64_t bytes) {
+  if (volume.medium() != Medium::kFile) return 0;
+  const uint64_t first = round_down(raw(offset), kBlockBytes);
+  return static_cast<Status>(
+      -os::call(SYS_msync, volume.pool_base() + first, raw(offset) + bytes - first, MS_SYNC));
+}
+
+void Transaction::commit(bool write_back) {
   const Media& media = volume().media();
   if (core_stores_ > 1) media.flush(session_.intent().stores, core_stores_ * sizeof(Store));
   // Fresh storage and the intent's stores are durable before anything points at them.
@@ -33,6 +44,10 @@ void Transaction::commit() {
   slot_.retired.count.set(retired_);
   slot_.progress.set(Slot::kCommitted | core_stores_ << 8 | state_stores_ << 16);
   apply(session_, core_stores_, state_stores_);
+  if (write_back) [[unlikely]] {
+    for (const Store& store : std::span(session_.intent().stores, core_stores_))
+      write_back_range(volume(), Offset{store.target}, 1);
+  }
   finish(session_);
   core_stores_ = state_stores_ = retired_ = 0;
 }

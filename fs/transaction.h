@@ -43,7 +43,11 @@ class Transaction {
     if (retired_ >= std::size(slot_.retired.items)) __builtin_trap();
     slot_.retired.items[retired_++].set(allocation(offset, of));
   }
-  void retire(Extent extent) { retire(extent.offset(), extent.storage()); }
+  void retire(Extent extent) {
+    // A place in the spill file is listed by its length, with no class.
+    if (extent.is_cold()) return retire(Offset{level_bytes(extent.level())}, Class::kNone);
+    retire(extent.offset(), extent.storage());
+  }
   void retire(Line line, Class of) { retire(volume().offset_of(line), of); }
 
   template <typename T>
@@ -67,7 +71,10 @@ class Transaction {
   }
 
   // For a step that changes nothing that a user can see in the files. Durable on return.
-  void commit();
+  void commit() { commit(false); }
+
+  // The same, and a file pool has the stores on its device before what they retire can be used again.
+  void commit_written_back() { commit(true); }
 
   // For the step that makes a change visible. Every change comes through here once, while its locks are held.
   void commit(const Change& change) {
@@ -81,6 +88,7 @@ class Transaction {
   static void recover(Session& session);
 
  private:
+  void commit(bool write_back);
   static void apply(Session& session, unsigned core_stores, unsigned state_stores);
   static void finish(Session& session);
 
@@ -90,6 +98,9 @@ class Transaction {
   unsigned state_stores_ = 0;
   unsigned retired_ = 0;
 };
+
+// As Volume::write_back, for a part of the pool.
+Status write_back_range(const Volume& volume, Offset offset, uint64_t bytes);
 
 // Makes one staged store, and returns its address.
 inline void* make_store(char* base, const Store& store) {

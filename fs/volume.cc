@@ -8,6 +8,7 @@
 #include "fs/backing.h"
 #include "fs/bridge.h"
 #include "fs/container.h"
+#include "fs/cooling.h"
 #include "fs/journal.h"
 #include "fs/os.h"
 
@@ -156,6 +157,12 @@ void Volume::describe(struct statfs& result) const {
   result.f_bsize = result.f_frsize = kBlockBytes;
   result.f_blocks = size_bytes() / kBlockBytes;
   result.f_bfree = result.f_bavail = free_bytes / kBlockBytes;
+  if (can_spill(*this)) {
+    const Cooling& cooling = cooling_of(*this);
+    const uint64_t cold_bytes = cooling.taken_bytes.get() + cooling.room_bytes.get();
+    result.f_blocks += cold_bytes / kBlockBytes;
+    result.f_bfree = result.f_bavail += (cold_bytes - std::min(cold_bytes, cooling.spilled_bytes())) / kBlockBytes;
+  }
   result.f_files = size_bytes() / kEmptyFileBytes;
   result.f_ffree = free_bytes / kEmptyFileBytes;
   std::memcpy(&result.f_fsid, superblock().uuid, sizeof(result.f_fsid));

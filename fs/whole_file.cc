@@ -1,5 +1,6 @@
 #include "fs/whole_file.h"
 
+#include "fs/cooling.h"
 #include "fs/entry.h"
 #include "fs/extents.h"
 #include "fs/os.h"
@@ -25,6 +26,15 @@ Status copy_out(Session& session, const Credentials& who, const Handle& file, st
   for (uint64_t at = 0; at < end;) {
     const Span span = find_span(volume, *file.inode, at);
     const uint64_t length = std::min(span.end, end) - at;
+    if (span.extent.kind() == Extent::kSpilled) {
+      const View view = find_view(volume, span.storage_at(at));
+      if (view.bytes == nullptr) return want_spilled(session, SpillVerb::kShow, file, at, end);
+      const UnlockedRead unlocked;  // Until the view is asked.
+      std::memcpy(&buffer[at], view.bytes, std::min(length, view.length));
+      if (view.valid()) at += std::min(length, view.length);
+      continue;
+    }
+    if (can_spill(volume) && span.extent.is_run()) note_read(volume, span.extent);
     span.extent.has_bytes() ? std::memcpy(&buffer[at], volume.data(span.storage_at(at)), length)
                             : std::memset(&buffer[at], 0, length);
     at += length;

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "fs/buffers.h"
+#include "fs/cooling.h"
 #include "fs/delegation.h"
 #include "fs/extents.h"
 #include "fs/file.h"
@@ -17,6 +18,7 @@ namespace {
 // Up to these lengths a copy is cheaper than handing the lock over. Appends would wait for each other anyway.
 constexpr uint64_t kMaxLockedBytes = kMaxInlineBytes;
 constexpr uint64_t kMaxLockedAppendBytes = 16384;
+constexpr unsigned kMaxWaitsForAPiece = 64;
 
 class Write {
  public:
@@ -30,12 +32,48 @@ class Write {
         inode_(*file.inode),
         buffers_(buffers),
         requested_(offset),
+        left_(buffers.total()),
         append_(append),
         caches_(caches) {}
 
-  uint64_t offset() const { return offset_; }
   uint64_t end() const { return end_; }
   Status unrecorded() const { return unrecorded_; }  // Why other nodes will not hear of it, or 0.
+
+  // Returns how much was written.
+  Result<uint64_t> run() {
+    if (can_spill(volume_)) [[unlikely]] {
+      return run_in_pieces();
+    }
+    if (const Status error = until_done(session_, [this] { return attempt(); })) return Error{error};
+    return end_ - offset_;
+  }
+
+ private:
+  // All of a piece has to be in the pool at once. Other writes may come between two pieces.
+  [[gnu::noinline]] Result<uint64_t> run_in_pieces() {
+    max_piece_bytes_ = std::max(2 * kChunkBytes, volume_.size_bytes() / 16);
+    Status error = 0;
+    for (bool full = false; left_ != 0 && !full && unrecorded_ == 0;) {
+      patience_ = kMaxWaitsForAPiece;
+      error = until_done(session_, [this] { return attempt(); });
+      full = error == ENOSPC;
+      patience_ = 0;
+      if (full) error = until_done(session_, [this] { return attempt(); });
+      if (error != 0) break;
+      left_ -= end_ - offset_;
+      if (requested_ != kSharedOffset) requested_ = static_cast<int64_t>(end_);
+    }
+    if (left_ == buffers_.total()) return Error{error};
+    if (error != 0) end_ = append_ || requested_ == kSharedOffset ? place() : requested_;
+    return buffers_.total() - left_;
+  }
+
+  // Whether to wait for the rest of a piece. Writers that take the pool from each other settle for less.
+  bool waits_for_all() {
+    if (patience_ == 0) return false;
+    if (!append_) --patience_;
+    return true;
+  }
 
   Status attempt() {
     LockScope locks(session_, file_.shadow->lock);
@@ -48,9 +86,12 @@ class Write {
       if (const Status refusal = admit()) return refusal;
     }
     if (const Status error = reserve()) [[unlikely]] {
-      if (!std::exchange(sought_room_, true) && want_cache_dropped(session_, buffers_.total()) != 0)
+      if (error == ENOSPC && !std::exchange(sought_room_, true) && want_cache_dropped(session_, left_) != 0)
         return kWanted;
-      if (offset_ == end_) return error;
+      if (offset_ == end_ || waits_for_all()) return error;
+    }
+    if (offset_ > inode_.size.get()) [[unlikely]] {
+      if (const Status error = isolate(session_, file_, inode_.size.get())) return error;
     }
     if (!caches_) touch_modified(volume_, inode_, os::now());
     if ((inode_.mode.get() & (S_ISUID | S_ISGID)) != 0 && record_.privileged.get() == 0) [[unlikely]] {
@@ -75,7 +116,6 @@ class Write {
     return 0;
   }
 
- private:
   Status admit() {
     if (caches_) return admit_cached(session_, file_, offset_, end_);
     return session_.sees_own_copy() ? 0 : admit_write(session_, file_, append_);
@@ -84,7 +124,8 @@ class Write {
   // Also settles where the write goes, which may depend on what others wrote meanwhile.
   uint32_t writer_in_the_way() {
     for (offset_ = place();;) {
-      end_ = offset_ + std::min(buffers_.total(), kMaxFileBytes - offset_);
+      end_ = offset_ + std::min(left_, kMaxFileBytes - offset_);
+      if (end_ - offset_ > max_piece_bytes_) end_ = round_down(offset_ + max_piece_bytes_, kChunkBytes);
       if (file_.shadow->writers.get() == 0) return kNoIndex;
       const uint32_t writer = find_writer(session_, file_, offset_, end_);
       // One that only overwrites moves the shared offset, and then withdraws, without the lock.
@@ -127,7 +168,9 @@ class Write {
     }
     while (at < end_) {
       const Span span = find_span(volume_, inode_, at);
-      if (span.extent.is_zero()) {
+      if (span.extent.kind() == Extent::kSpilled)
+        return want_spilled(session_, SpillVerb::kBringBack, file_, at, end_);
+      if (span.extent.is_vacant()) {
         if (const Status error = fill_hole(session_, inode_, at, worth_taking(at))) return error;
         continue;
       }
@@ -169,6 +212,9 @@ class Write {
     for_each_span([&](const Span& span) {
       const uint64_t first = std::max(span.start, offset_);
       char* to = volume_.data(span.storage_at(first));
+      if (can_spill(volume_)) [[unlikely]] {
+        note_change(volume_, span.extent);
+      }
       if (span.extent.kind() == Extent::kUnwritten && first > span.start) {
         media.zero(to - (first - span.start), first - span.start);
       }
@@ -246,7 +292,10 @@ class Write {
   const Handle& file_;
   Inode& inode_;
   BufferCursor buffers_;
-  const int64_t requested_;
+  int64_t requested_;
+  uint64_t left_;
+  uint64_t max_piece_bytes_ = UINT64_MAX;
+  unsigned patience_ = 0;
   const bool append_, caches_;
 
   uint64_t offset_ = 0, end_ = 0;
@@ -269,13 +318,16 @@ Result<size_t> write(Session& session, Description description, std::span<const 
   if (cursor.total() == 0) return 0;
 
   Write write(session, opened.record, opened.file, cursor, offset, append || (opened.flags & O_APPEND) != 0);
-  if (const Status error = until_done(session, [&] { return write.attempt(); })) return Error{error};
+  const Result<uint64_t> written = write.run();
+  if (!written) return written;
   if (write.unrecorded() != 0) return Error{write.unrecorded()};
-  const uint64_t done = write.end() - write.offset();
+  const uint64_t done = *written;
   if (end != nullptr) *end = write.end();
   count(session.slot().bytes_written, done);
   if ((opened.flags & O_DSYNC) != 0) [[unlikely]] {
-    if (const Status error = publish_writes(session, opened.file, 0, 0)) return Error{error};
+    // After EINTR the bytes would be written again.
+    if (const Status error = publish_writes(session, opened.file, 0, 0))
+      return Error{error == EINTR ? EIO : error};
     if (const Status error = session.volume().sync()) return Error{error};
   }
   return done;
@@ -287,8 +339,7 @@ Result<uint64_t> cache_in_own_copy(Session& session, const Handle& file, std::st
   record.privileged.set(1);
   const iovec buffer{const_cast<char*>(bytes.data()), bytes.size()};
   Write write(session, record, file, BufferCursor({&buffer, 1}), static_cast<int64_t>(offset), false, true);
-  if (const Status error = until_done(session, [&] { return write.attempt(); })) return Error{error};
-  return write.end() - offset;
+  return write.run();
 }
 
 }  // namespace headpond::fs

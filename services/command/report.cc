@@ -477,6 +477,7 @@ void report_check(const std::string& path, const fs::CheckReport& report, Format
                   {"files", report.files},
                   {"directories", report.directories},
                   {"used_bytes", report.used_bytes},
+                  {"spilled_bytes", report.spilled_bytes},
                   {"size_bytes", report.size_bytes}});
   }
   if (!report.refusal.empty()) return;
@@ -488,6 +489,7 @@ void report_check(const std::string& path, const fs::CheckReport& report, Format
   fmt::print("{}: {}; {}, {}, {} of {} used\n", shell_quote(path), verdict,
              counted(report.files, "file", "files"), counted(report.directories, "directory", "directories"),
              format_size(report.used_bytes), format_size(report.size_bytes));
+  if (report.spilled_bytes != 0) fmt::print("{} more is spilled.\n", format_size(report.spilled_bytes));
   if (!report.stopped_cleanly)
     fmt::print("It was not stopped cleanly. Opening it finishes what was under way.\n");
   if (report.problem_count > 0 && !report.repaired) {

@@ -1,1 +1,1 @@
-target_sources(headpond_services PRIVATE plan.cc spill.cc)
+target_sources(headpond_services PRIVATE plan.cc prefetch.cc spill.cc)

@@ -1,0 +1,60 @@
+#include "services/spill/prefetch.h"
+
+#include "fs/format.h"
+
+namespace headpond::services {
+namespace {
+
+constexpr size_t kMaxStreams = 256;
+
+}  // namespace
+
+bool Prefetch::note(const Range& wanted) {
+  const std::lock_guard lock(mutex_);
+  const auto found = std::ranges::find_if(streams_, [&](const Stream& stream) {
+    return stream.node == wanted.node && wanted.first >= stream.asked && wanted.first <= stream.end;
+  });
+  const bool follows = found != streams_.end() || wanted.first == 0;
+  Stream stream = found != streams_.end() ? *found : Stream{.node = wanted.node};
+  if (found != streams_.end()) streams_.erase(found);
+
+  // The asker's own thread brings the first piece. Many readers share what may be brought ahead.
+  const auto readers = 1 + std::ranges::count_if(streams_, [](const Stream& one) { return one.next < one.end; });
+  const uint64_t grain = follows ? fs::kChunkBytes : fs::level_bytes(2);
+  if (follows) stream.ahead_bytes = std::min(std::max(2 * stream.ahead_bytes, grain), max_ahead_bytes_ / readers);
+  const uint64_t end = std::min(wanted.end, wanted.first + max_ahead_bytes_) + stream.ahead_bytes;
+  stream.asked = wanted.first;
+  stream.next = std::max(stream.next, fs::round_down(wanted.first, grain) + grain);
+  stream.end = std::max(stream.end, std::min(fs::round_up(end, grain), fs::kMaxFileBytes));
+  streams_.push_front(stream);
+  if (streams_.size() > kMaxStreams) streams_.pop_back();
+  if (stream.next < stream.end) wanted_.notify_all();
+  return follows;
+}
+
+// The stream whose reader has the least in hand goes first.
+std::optional<Prefetch::Range> Prefetch::take() {
+  std::unique_lock lock(mutex_);
+  const auto lead = [](const Stream& one) { return one.next < one.end ? one.next - one.asked : UINT64_MAX; };
+  for (; !stopped_; wanted_.wait(lock)) {
+    const auto stream = std::ranges::min_element(streams_, {}, lead);
+    if (stream == streams_.end() || stream->next >= stream->end) continue;
+    const uint64_t first = stream->next;
+    stream->next = std::min(fs::round_down(first, fs::kChunkBytes) + fs::kChunkBytes, stream->end);
+    return Range{stream->node, first, stream->next};
+  }
+  return std::nullopt;
+}
+
+void Prefetch::give_up(fs::Node node) {
+  const std::lock_guard lock(mutex_);
+  streams_.remove_if([&](const Stream& stream) { return stream.node == node; });
+}
+
+void Prefetch::stop() {
+  const std::lock_guard lock(mutex_);
+  stopped_ = true;
+  wanted_.notify_all();
+}
+
+}  // namespace headpond::services
