@@ -43,8 +43,8 @@ SpillFile::SpillFile(std::string path, int flags) : path_(std::move(path)) {
 }
 
 SpillFile::~SpillFile() {
-  if (cached_ >= 0) close(cached_);
-  if (direct_ >= 0) close(direct_);
+  if (cached_ >= 0) ::close(cached_);
+  if (direct_ >= 0) ::close(direct_);
 }
 
 std::unique_ptr<SpillFile> SpillFile::create(const std::string& path, const Superblock& owner, uint64_t token,
@@ -53,14 +53,14 @@ std::unique_ptr<SpillFile> SpillFile::create(const std::string& path, const Supe
     reason = "is in use by another buffer";
     return nullptr;
   }
-  unlink(path.c_str());
+  ::unlink(path.c_str());
   std::unique_ptr<SpillFile> file(new SpillFile(path, O_RDWR | O_CREAT | O_EXCL));
   file->header_ = {.magic = kSpillMagic, .version = kSpillVersion};
   std::memcpy(file->header_.uuid, owner.uuid, sizeof(owner.uuid));
   Status error = file->error_;
   if (error == 0) error = is_in_use(file->cached_) ? EBUSY : file->set_tokens(token, token);
   if (error == 0) return file;
-  if (file->error_ == 0) unlink(path.c_str());
+  if (file->error_ == 0) ::unlink(path.c_str());
   reason = because("cannot be made", error);
   return nullptr;
 }

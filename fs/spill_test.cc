@@ -302,7 +302,7 @@ class SpilledPool : public ::testing::Test {
   }
 
   void stop() {
-    test_.tier->close(User(test_.volume()).session);
+    if (User daemon(test_.volume()); test_.tier != nullptr) test_.tier->close(daemon.session);
     test_.stop_daemon();
     test_.close();
   }

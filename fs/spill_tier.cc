@@ -85,7 +85,7 @@ void remove_unneeded(Volume& volume) {
   std::string reason;
   const auto old = SpillFile::open(record_of(volume).last_path(), volume.pool_base(), 0, true, reason);
   if (old != nullptr && (old->size_bytes() <= kBlockBytes || cooling_of(volume).active.get() != 0))
-    unlink(old->path().c_str());
+    ::unlink(old->path().c_str());
 }
 
 }  // namespace
@@ -152,7 +152,7 @@ Status ColdTier::renew_token(Session& session) {
 
 void ColdTier::close(Session& session) {
   if (find_needed_end(session) == 0 && volume_.write_back() == 0) {
-    unlink(path().c_str());
+    ::unlink(path().c_str());
     return forget_file(session);
   }
   collect(session);

@@ -94,7 +94,7 @@ def test_a_full_directory_gives_enospc_until_there_is_room(headpond, tmp_path):
             assert 39 <= int(buffer.shell("df -BM --output=size . | tail -n 1 | tr -dc 0-9").stdout) <= 40
             assert "No space left" in buffer.shell("fallocate -l 64M huge", status=1).stderr
             stamped(buffer, "first", 20, "write")
-            assert "No space left" in stamped(buffer, "second", 64, "write", status=1).stderr
+            assert "No space left" in buffer.shell("head -c 64M /dev/zero > second", status=1).stderr
             assert int(buffer.shell("stat -c %s second").stdout) >= 14 * MIB
             stamped(buffer, "first", 20, "check")
             buffer.stage("out", "first", tmp_path / "saved")

@@ -6,10 +6,11 @@ namespace headpond::services {
 namespace {
 
 constexpr size_t kMaxStreams = 256;
+constexpr unsigned kScatteredLevel = 2;  // What is read out of order comes back 256 KiB at a time.
 
 }  // namespace
 
-bool Prefetch::note(const Range& wanted) {
+unsigned Prefetch::note(const Range& wanted) {
   const std::lock_guard lock(mutex_);
   const auto found = std::ranges::find_if(streams_, [&](const Stream& stream) {
     return stream.node == wanted.node && wanted.first >= stream.asked && wanted.first <= stream.end;
@@ -18,18 +19,20 @@ bool Prefetch::note(const Range& wanted) {
   Stream stream = found != streams_.end() ? *found : Stream{.node = wanted.node};
   if (found != streams_.end()) streams_.erase(found);
 
-  // The asker's own thread brings the first piece. Many readers share what may be brought ahead.
+  // Many readers share what may be brought ahead.
   const auto readers = 1 + std::ranges::count_if(streams_, [](const Stream& one) { return one.next < one.end; });
-  const uint64_t grain = follows ? fs::kChunkBytes : fs::level_bytes(2);
-  if (follows) stream.ahead_bytes = std::min(std::max(2 * stream.ahead_bytes, grain), max_ahead_bytes_ / readers);
+  if (follows)
+    stream.ahead_bytes = std::min(std::max(2 * stream.ahead_bytes, fs::kChunkBytes), max_ahead_bytes_ / readers);
+  const bool is_scattered = !follows && wanted.end - wanted.first <= fs::level_bytes(kScatteredLevel);
+  const unsigned level = is_scattered ? kScatteredLevel : fs::kMaxRunLevel;
   const uint64_t end = std::min(wanted.end, wanted.first + max_ahead_bytes_) + stream.ahead_bytes;
   stream.asked = wanted.first;
-  stream.next = std::max(stream.next, fs::round_down(wanted.first, grain) + grain);
-  stream.end = std::max(stream.end, std::min(fs::round_up(end, grain), fs::kMaxFileBytes));
+  stream.end = std::max(stream.end, std::min(fs::round_up(end, fs::level_bytes(level)), fs::kMaxFileBytes));
+  stream.next = is_scattered ? stream.end : std::max(stream.next, wanted.first);
   streams_.push_front(stream);
   if (streams_.size() > kMaxStreams) streams_.pop_back();
   if (stream.next < stream.end) wanted_.notify_all();
-  return follows;
+  return level;
 }
 
 // The stream whose reader has the least in hand goes first.

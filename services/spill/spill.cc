@@ -18,7 +18,6 @@ using Clock = std::chrono::steady_clock;
 constexpr unsigned kMovers = 2, kPrefetchers = 3;
 constexpr uint64_t kMaxSpareBytes = uint64_t{4} << 30;
 constexpr uint64_t kMaxAheadBytes = 128 << 20;
-constexpr unsigned kScatteredLevel = 2;  // What is read out of order comes back 256 KiB at a time.
 
 // The allocator makes no system call, so until the pool is full nothing wakes a mover.
 constexpr auto kBusyPeriod = 2ms;
@@ -51,9 +50,8 @@ class RunningSpill final : public Spill {
 
     const Prefetch::Range wanted{ask.node, ask.numbers[0], ask.numbers[1]};
     const fs::Handle file(volume_, wanted.node);
-    const bool is_whole = prefetch_.note(wanted) || wanted.end - wanted.first > fs::level_bytes(kScatteredLevel);
     uint64_t end = 0;
-    fs::Status status = tier_->bring_back(session, file, wanted.first, is_whole ? fs::kMaxRunLevel : kScatteredLevel, end);
+    fs::Status status = tier_->bring_back(session, file, wanted.first, prefetch_.note(wanted), end);
     if (status == ENOSPC && verb == fs::SpillVerb::kShow) status = tier_->show(session, file, wanted.first);
     if (status == EIO) note_failure("cannot read", status);
     return status;
