@@ -52,9 +52,7 @@ std::optional<uint64_t> OwnCopy::size_at(uint64_t at_version) {
 void OwnCopy::find_data(ByteRange range, Ranges& found) {
   for (uint64_t at = range.first; at < range.end;) {
     const fs::Span span = fs::find_span(volume_, *file_.inode, at);
-    const fs::Extent::Kind kind = span.extent.kind();
-    if (kind != fs::Extent::kHole && kind != fs::Extent::kUnwritten)
-      append(found, overlap(range, {at, span.end}));
+    if (span.extent.holds_data()) append(found, overlap(range, {at, span.end}));
     at = span.end;
   }
 }
