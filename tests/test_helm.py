@@ -107,6 +107,31 @@ def test_two_restricted_pods_share_a_broadcast_keep_replicas_and_stage_out(relea
     assert secret not in release.kubectl("get", "jobs,pods,configmaps", "--output=json") + release.logs()
 
 
+@pytest.mark.soak
+def test_two_pods_write_one_shared_file_and_spill(release):
+    script = """
+        printf $index | dd of="$HEADPOND_SHARED/both" bs=1 seek=$index conv=notrunc status=none
+        yes | head -c 67108864 >large
+        grep -c y large >out/lines
+        headpond status --json >out/status
+    """
+    release.install(
+        PRELUDE + script,
+        job={"pods": 2},
+        buffer={"shared": True, "spill": "/data/cold"},
+        stageOut=[
+            {"from": "out", "to": "/data/out/%i"},
+            {"from": "$HEADPOND_SHARED/both", "to": "/data/both"},
+        ],
+    )
+    release.ends("Complete")
+
+    assert (release.data / "both").read_text() == "01"
+    assert (release.data / "out/1/lines").read_text() == f"{32 << 20}\n"
+    assert json.loads((release.data / "out/1/status").read_text())["spill"]["bytes_out"] >= 32 << 20
+    assert not list((release.data / "cold").iterdir())
+
+
 def test_an_evicted_pod_stages_out_its_last_checkpoint_from_a_volume_and_is_replaced(release):
     pools = release.directory("pools")
     script = """
@@ -262,6 +287,9 @@ STORAGE = {"storage": [{"mountPath": "/data", "readOnly": True, "volume": {"empt
         (STORAGE | {"stageOut": [{"from": "a", "to": "/database"}]}, "under no mountPath"),
         (STORAGE | {"stageOut": [{"from": "a", "to": "/data/a"}]}, "readOnly"),
         ({"storage": [{"mountPath": "/headpond/x", "volume": {"emptyDir": {}}}]}, "another mountPath"),
+        ({"stageOut": [{"from": "$HEADPOND_SHARED/a", "to": "/data"}]}, "set buffer.shared"),
+        ({"buffer": {"spill": "/cold"}}, "cannot spill to"),
+        ({"buffer": {"spill": "/cold", "replicas": 1}, "job": {"pods": 2}}, "with buffer.replicas"),
     ],
 )
 def test_wrong_values_are_refused_by_name(values, complaint):

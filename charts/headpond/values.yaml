@@ -39,13 +39,17 @@ buffer:
   volume: {}
   # Also serves programs that the preload cannot. It makes the sidecar privileged.
   fuse: false
+  # Adds $HEADPOND_SHARED, a directory tree that all the pods see.
+  shared: false
+  # A directory on storage, for what does not fit in the pool.
+  spill: ""
   replicas: 0
   replication: pessimistic
   syncTimeoutSeconds: 30
 
 # What the pods stage from and to, each as {mountPath, readOnly, volume}.
 storage: []
-# Each as {from, to}. %i is the pod's index, and %% is %.
+# Each as {from, to}. %i is the pod's index, and %% is %. A path in the buffer may begin with $HEADPOND_SHARED.
 stageIn: []
 stageOut: []
 

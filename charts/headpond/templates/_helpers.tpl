@@ -24,11 +24,16 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{ replace "$" "$$" . | toJson }}
 {{- end }}
 
+{{/* Empty unless the path is in the shared tree. */}}
+{{- define "headpond.isShared" -}}
+{{ regexFind "^[$](HEADPOND_SHARED|[{]HEADPOND_SHARED[}])(/|$)" . }}
+{{- end }}
+
 {{/* A list of {from, to} for the settings file. "./" keeps a name that starts with @ from meaning a manifest. */}}
 {{- define "headpond.routes" -}}
 {{- $routes := list }}
 {{- range . }}
-{{- $from := ternary .from (print "./" .from) (hasPrefix "/" .from) | replace ":" "\\:" }}
+{{- $from := ternary .from (print "./" .from) (or (hasPrefix "/" .from) (include "headpond.isShared" .from | empty | not)) | replace ":" "\\:" }}
 {{- $from = ternary (print $from "/") $from (hasSuffix "\\" $from) }}
 {{- $routes = append $routes (printf "%s:%s" $from (replace ":" "\\:" .to)) }}
 {{- end }}
@@ -82,7 +87,17 @@ capabilities: {drop: [ALL]}
 {{- fail (printf "storage at %q would be in the way of Headpond's own files: choose another mountPath" .mountPath) }}
 {{- end }}
 {{- end }}
-{{- range $route := concat (.Values.stageIn | default list) (.Values.stageOut | default list) }}
+{{- $routes := concat (.Values.stageIn | default list) (.Values.stageOut | default list) }}
+{{- with .Values.buffer.spill }}
+{{- if $.Values.buffer.replicas }}
+{{- fail "buffer.spill cannot be used with buffer.replicas, which would lack the data that was spilled" }}
+{{- end }}
+{{- $routes = append $routes (dict "from" "." "to" . "verb" "spill") }}
+{{- end }}
+{{- range $route := $routes }}
+{{- if and (not $.Values.buffer.shared) (or (include "headpond.isShared" .from) (include "headpond.isShared" .to)) }}
+{{- fail "a path to stage begins with $HEADPOND_SHARED: set buffer.shared to true" }}
+{{- end }}
 {{- $isOut := hasPrefix "/" .to }}
 {{- $path := ternary .to .from $isOut | clean }}
 {{- $holder := dict "mountPath" "" }}
@@ -92,9 +107,9 @@ capabilities: {drop: [ALL]}
 {{- end }}
 {{- end }}
 {{- if not $holder.mountPath }}
-{{- fail (printf "cannot stage %q: it is under no mountPath of storage. Add the volume that holds it there" $path) }}
+{{- fail (printf "cannot %s %q: it is under no mountPath of storage. Add the volume that holds it there" (ternary "spill to" "stage" (hasKey . "verb")) $path) }}
 {{- else if and $isOut $holder.readOnly }}
-{{- fail (printf "cannot stage out to %q: that storage is readOnly" $path) }}
+{{- fail (printf "cannot %s to %q: that storage is readOnly" (.verb | default "stage out") $path) }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -79,6 +79,9 @@ spec:
             {{- if $buffer.volume }}
             - {name: HEADPOND_POOL, value: /headpond-pool/$(HEADPOND_NODE)-$(POD_UID).pool}
             {{- end }}
+            {{- with $buffer.spill }}
+            - {name: HEADPOND_SPILL, value: {{ print (replace "$" "$$" .) "/$(HEADPOND_NODE)-$(POD_UID)" | toJson }}}
+            {{- end }}
           {{- if $hasPeers }}
           ports:
             - {name: peers, containerPort: {{ int .Values.peers.port }}}

@@ -13,6 +13,9 @@ data:
     no-fuse = {{ not $buffer.fuse }}
     # Memory counts against the container that first touches it, which is to be the sidecar.
     prefault = {{ empty $buffer.volume }}
+    {{- if $buffer.shared }}
+    shared = true
+    {{- end }}
     {{- with .Values.stageIn }}
     stage-in = {{ include "headpond.routes" . }}
     {{- end }}
