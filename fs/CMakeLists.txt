@@ -51,7 +51,7 @@ target_compile_options(headpond_fs_trials PRIVATE ${for_tests})
 target_link_libraries(headpond_fs_trials PUBLIC headpond_fs_testing)
 
 headpond_test(fs_test
-              SOURCES file_lock_test.cc file_test.cc names_test.cc numa_test.cc pool_test.cc replica_test.cc shortcut_test.cc
+              SOURCES file_lock_test.cc file_test.cc leasing_test.cc names_test.cc numa_test.cc pool_test.cc replica_test.cc shortcut_test.cc
                       shared_contents_test.cc
                       version_test.cc
               LIBRARIES headpond_fs_trials GTest::gmock)
