@@ -84,10 +84,10 @@ def test_printed_lines_run_as_the_top_of_a_batch_script(run_advise, cluster, com
     (cluster.work / "profiled").chmod(0o755)
     lines = run_advise(JOB).stdout.replace(LOGGED_IN, str(pfs))
 
-    run = 'ln -s "$HEADPOND_SHARED/field" "$HEADPOND_DIR"; odd=$(cat odd) ./profiled "$HEADPOND_DIR"\n'
+    run = 'echo all >"$HEADPOND_SHARED/out/field"; odd=$(cat odd) ./profiled "$HEADPOND_DIR"\n'
     cluster.submit(lines + run, "--nodes=2").succeed()
 
-    assert (pfs / "field").stat().st_size == 65536
+    assert (pfs / "out/field").read_text() == "all\n"
     assert (pfs / "out/report").read_text() == "converged\n" * 5
     assert (pfs / ODD / "result").exists()
     assert not (cluster.work / "x").exists()

@@ -99,6 +99,26 @@ def test_daemon_that_cannot_rejoin_still_stages_out(group, tmp_path):
 
 
 @pytest.mark.usefixtures("needs_ports")
+def test_node_of_a_host_file_that_lacks_the_shared_tree_is_named(headpond, group, own_network, tmp_path):
+    hosts = tmp_path / "hosts"
+    hosts.write_text("a address=127.0.0.1 port=7400\nb address=127.0.0.1 port=7401\n")
+    options = [
+        "--size=32M",
+        "--no-fuse",
+        "--group",
+        hosts,
+        "--secret-file",
+        write_secret(tmp_path / "secret"),
+    ]
+    for node, own in [("a", ["--shared"]), ("b", [])]:
+        group.names.add(node)
+        support.execute(*own_network, headpond.path, "start", node, *options, "--node", node, *own)
+    assert support.wait_until(lambda: Node(headpond, "a").status()["shared"]["error"], seconds=60)
+    assert "b was started without --shared" in headpond("status", "a").stdout
+    assert "b was started without --shared" in headpond("stop", "a", "--discard").stderr
+
+
+@pytest.mark.usefixtures("needs_ports")
 def test_jobs_with_one_host_file_share_ports_and_no_secret(headpond, group, own_network, tmp_path):
     hosts = tmp_path / "hosts"
     hosts.write_text("a address=127.0.0.1 domain=r1\nb address=127.0.0.1 domain=r2\n")

@@ -232,11 +232,24 @@ def test_metrics_are_the_buffers_figures_and_outlast_its_daemon(headpond, parser
         assert all(again[key] == found[key] for key in [*expected, ("peak_used_bytes",)])
 
 
-def test_promtool_accepts_the_metrics(headpond, parser):
+def test_promtool_accepts_the_metrics(headpond, parser, tmp_path):
     if not shutil.which("promtool"):
         pytest.skip("promtool is not installed")
-    with started(headpond, "--no-fuse", "--metrics", 0, "--job", NASTY) as pond:
+    with started(
+        headpond, "--no-fuse", "--metrics", 0, "--job", NASTY, "--shared", "--spill", tmp_path
+    ) as pond:
         support.execute("promtool", "check", "metrics", stdin=fetch(pond.status()["metrics"]))
+
+
+def test_metrics_count_the_shared_tree_and_the_cold_tier(shared, parser, tmp_path):
+    first, second = shared(2, "--no-fuse", "--metrics", 0, "--spill", tmp_path, size="32M")
+    first.run("head -c 1M /dev/urandom >f")
+    second.run("cat f >/dev/null")
+    write(second, "large", 64)
+    writer, reader = scrape(parser, first), scrape(parser, second)
+    assert reader["shared_fetched_bytes_total",] == writer["shared_served_bytes_total",] == MIB
+    assert reader["shared_messages_total", "sent"] > 0 and writer["shared_grants_total",] > 0
+    assert reader["spill_moved_bytes_total", "out"] >= 32 * MIB and writer["spilled_bytes",] == 0
 
 
 def test_a_taken_port_is_refused_or_passed_over(headpond, parser):

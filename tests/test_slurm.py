@@ -181,7 +181,9 @@ def test_bad_requests_are_refused_at_submission(cluster):
         ("", ["--bb-stage-in=a:../b"], "is not in the buffer"),
         ("", ["--bb-stage-in=@list"], "line 2"),
         ("", ["--bb-size=32M", ":", "--ntasks=1"], "heterogeneous"),
-        (f"{jobdw}striped\n", [], "line 2: #DW jobdw access_mode=striped is not supported"),
+        (f"{jobdw}ldbalance\n", [], "line 2: #DW jobdw access_mode=ldbalance is not supported"),
+        ("", ["--bb-stage-out=$HEADPOND_SHARED/a:b"], "Ask for one with --bb-shared"),
+        ("", ["--bb-spill=cold", "--bb-replicas=1"], "--bb-spill cannot be used with --bb-replicas"),
         (f"{jobdw}private\n#DW swap 1GiB\n", [], "line 3: #DW swap is not supported"),
     ]:
         assert cause in cluster.sbatch(script + "true\n", *options, status=1).stderr
