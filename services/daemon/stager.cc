@@ -138,7 +138,8 @@ void Stager::run_for_peer(Order order, Spread::Work work, const Spread::Watcher&
 
 TransferStatus Stager::start(Order order, Spread::Work work) {
   if (order.options.keep != 0 && shared_ && leads_into_shared_tree(*volume_, order.stage_out.at(0).source))
-    throw Failure(fmt::format("{}\nLeave it out, and remove old checkpoints yourself.", Transfer::kNoKeeping), kExitUsage);
+    throw Failure(fmt::format("{}\nLeave it out, and remove old checkpoints yourself.", Transfer::kNoKeeping),
+                  kExitUsage);
   const std::lock_guard lock(mutex_);
   Entry entry{{.order = std::move(order)}, nullptr, true};
   const uint64_t id = ++last_id_;
@@ -373,8 +374,9 @@ bool Stager::may_have_data_for(const std::string& path) {
   DirectoryPair::Side root;
   std::vector<Store::Entry> entries;
   return open_side(*volume_, std::string(fs::kSharedRootName), false, root) != 0 ||
-         volume_->list(*root.handle, entries) != 0 ||
-         std::ranges::any_of(entries, [](const auto& entry) { return entry.name != "." && entry.name != ".."; });
+         volume_->list(*root.handle, entries) != 0 || std::ranges::any_of(entries, [](const auto& entry) {
+           return entry.name != "." && entry.name != "..";
+         });
 }
 
 }  // namespace headpond::services

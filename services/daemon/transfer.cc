@@ -128,7 +128,8 @@ void Transfer::copy() {
 // Removes the routes that this node does for all, whatever their reach, since there is one shared tree.
 std::vector<Route> Transfer::take_shared(std::vector<Route>& routes, std::string Route::*side) const {
   const Reach reach = order_.options.reach;
-  if (means_.shared == nullptr || manner_.work || reach == Reach::kCopy || reach == Reach::kScatter) return {};
+  if (means_.shared == nullptr || manner_.work || reach == Reach::kCopy || reach == Reach::kScatter)
+    return {};
   const auto taken = std::ranges::stable_partition(
       routes, [&](const Route& route) { return !leads_into_shared_tree(means_.volume, route.*side); });
   std::vector<Route> shared(taken.begin(), taken.end());

@@ -27,8 +27,8 @@ class Transfer {
     Meter& meter;
     std::string identity;
     const JobNode* job;
-    Spread* spread = nullptr;   // Null for a buffer that is in no group.
-    bool missed_group = false;  // It has other nodes, but could not join them.
+    Spread* spread = nullptr;         // Null for a buffer that is in no group.
+    bool missed_group = false;        // It has other nodes, but could not join them.
     SharedStaging* shared = nullptr;  // Null for a buffer that has no shared tree.
   };
 

@@ -50,7 +50,9 @@ bool FileCopy::begin() {
 // Unless the file is declined, no part is left to claim afterwards.
 Status FileCopy::copy_in_stripes() {
   const Status status = item_.context().stripes->copy(
-      {item_, version_, {*source_, *copy_, old_bytes_}, draft_.name(), [&](uint64_t bytes) { advance(bytes); }});
+      {item_, version_, {*source_, *copy_, old_bytes_}, draft_.name(), [&](uint64_t bytes) {
+         advance(bytes);
+       }});
   if (status == Stripes::kDeclined) return 0;
   next_offset_ = data_end_ = size();
   shrank_ = status == kChanged;
@@ -148,7 +150,8 @@ void FileCopy::copy_part(Store::Range part, std::span<char> buffer) {
   while (offset < part.end && !shrank_ && !failed_ && !context.tally.cancelled) {
     const uint64_t length = std::min(step, part.end - offset);
     uint64_t sum = 0;
-    const Status status = copy_piece(context, {*source_, *copy_, old_bytes_}, buffer.first(2 * length), offset, sum);
+    const Status status =
+        copy_piece(context, {*source_, *copy_, old_bytes_}, buffer.first(2 * length), offset, sum);
     if (status == kChanged) shrank_ = true;
     if (status == kChanged || status == ECANCELED) return;
     if (status != 0) return fail(status);

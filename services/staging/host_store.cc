@@ -177,7 +177,8 @@ Result<size_t> HostStore::write(Handle file, std::span<const char> bytes, uint64
 
 Status HostStore::truncate(Handle file, uint64_t size) { return status_of(ftruncate(number(file), size)); }
 
-// Linux's NFS client rounds a write out to the page that it has cached, unless the file has a lock on a range.
+// Linux's NFS client rounds a write out to the page that it has cached, unless the file has a lock on a
+// range.
 void HostStore::expect_neighbours(Handle file) {
   const struct flock first_byte = {.l_type = F_RDLCK, .l_whence = SEEK_SET, .l_start = 0, .l_len = 1};
   fcntl(number(file), F_OFD_SETLK, &first_byte);

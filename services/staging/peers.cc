@@ -68,6 +68,7 @@ bool NameLock::is_from_peer(const struct stat& found, const struct stat& source)
               in_nanoseconds(found.st_mtim) > in_nanoseconds(source.st_mtim));
     }
   }
+  if (item_.context().stripes != nullptr) return false;  // Any node may have delivered the shared tree.
   return item_.context().ledger.find(item_.destination_path(), {}) != Ledger::Finding::kOther &&
          is_recent(found);
 }

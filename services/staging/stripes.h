@@ -22,6 +22,9 @@ class Stripes {
 
   virtual ~Stripes() = default;
 
+  // Whether reading the source here would fetch so much from other nodes that they had better copy it again.
+  virtual bool is_afar(const Place& source, const Store::Version& version) const = 0;
+
   // Gives the draft the file's size and bytes, and verifies them if the context asks for that. No other node
   // is at work on it afterwards, unless it failed. Also gives what copy_piece does.
   virtual Status copy(const File& file) = 0;

@@ -2,6 +2,7 @@
 
 #include "services/base/system.h"
 #include "services/staging/peers.h"
+#include "services/staging/stripes.h"
 
 namespace headpond::services {
 namespace {
@@ -38,6 +39,7 @@ bool is_unchanged(const TransferContext& context, const Place& source, const Sto
       return true;
     }
   }
+  if (context.stripes != nullptr && context.stripes->is_afar(source, version)) return false;
   if (const Opened file = context.verify ? destination.open_to_read() : Opened())
     context.to.drop_cache(*file);
   return have_same_contents(source, destination, context.tally.cancelled) && is_still(source, version);

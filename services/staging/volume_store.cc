@@ -34,7 +34,11 @@ Status read_sized(std::string& bytes, const Call& call) {
 class VolumeStore final : public Store {
  public:
   VolumeStore(fs::Volume& volume, fs::Holder holder, std::string mount_path, AmendVersion amend)
-      : volume_(volume), holder_(holder), mount_path_(std::move(mount_path)), amend_(std::move(amend)), who_(own_credentials()) {
+      : volume_(volume),
+        holder_(holder),
+        mount_path_(std::move(mount_path)),
+        amend_(std::move(amend)),
+        who_(own_credentials()) {
     who_.privileged = true;
   }
 
@@ -263,7 +267,8 @@ class VolumeStore final : public Store {
 
 }  // namespace
 
-std::unique_ptr<Store> make_volume_store(fs::Volume& volume, fs::Holder holder, std::string mount_path, AmendVersion amend) {
+std::unique_ptr<Store> make_volume_store(fs::Volume& volume, fs::Holder holder, std::string mount_path,
+                                         AmendVersion amend) {
   return std::make_unique<VolumeStore>(volume, holder, std::move(mount_path), std::move(amend));
 }
 

@@ -99,7 +99,8 @@ void Watch::remove_old_checkpoints(const TransferContext& context, const Resolve
   }
 }
 
-void Watch::remove_checkpoint(const TransferContext& context, const ResolvedRoute& route, const std::string& name) {
+void Watch::remove_checkpoint(const TransferContext& context, const ResolvedRoute& route,
+                              const std::string& name) {
   // Backwards, so that each directory comes after its contents.
   const auto first = files_.lower_bound(name + "/");
   for (auto entry = files_.lower_bound(name + char('/' + 1)); entry != first && !context.tally.cancelled;) {
@@ -109,7 +110,8 @@ void Watch::remove_checkpoint(const TransferContext& context, const ResolvedRout
   remove_file(context, route, name, files_.at(name));
 }
 
-void Watch::remove_file(const TransferContext& context, const ResolvedRoute& route, const std::string& path, const File& file) {
+void Watch::remove_file(const TransferContext& context, const ResolvedRoute& route, const std::string& path,
+                        const File& file) {
   Store& from = context.from;
   const std::string name = base_name(path);
   const std::string copy_path = join_path(route.destination, path);

@@ -33,7 +33,8 @@ class Watch {
 
   void remove_old_checkpoints(const TransferContext& context, const ResolvedRoute& route);
   void remove_checkpoint(const TransferContext& context, const ResolvedRoute& route, const std::string& name);
-  void remove_file(const TransferContext& context, const ResolvedRoute& route, const std::string& path, const File& file);
+  void remove_file(const TransferContext& context, const ResolvedRoute& route, const std::string& path,
+                   const File& file);
 
   const Route route_;
   const uint64_t keep_;

@@ -43,6 +43,10 @@ Status Crew::run(Shares shares, bool only_compares) {
   const TransferContext& context = file_.item.context();
   context.to.drop_cache(file_.handles.draft);
   for (const auto& [seat, hand] : hands) {
+    if (status_ == kChanged && hand.token != 0 && !context.tally.cancelled) {
+      status_ = Stripes::kCounted;
+      file_.item.fail("it changed while it was being copied, and " + parts_.label(seat) + " does not answer");
+    }
     if (stopped_ || (hand.state == Hand::State::kDone && bears_witness(hand))) continue;
     blind_.insert(seat);
     file_.advance(-hand.done_bytes);
@@ -102,7 +106,8 @@ void Crew::ask(Seat seat, Hand& hand, std::chrono::milliseconds wait) {
 void Crew::hear(Seat seat, const Standing& standing, Hand& hand) {
   Tally& tally = file_.item.context().tally;
   const uint64_t done = standing.done_bytes() - hand.last.done_bytes();  // A new daemon takes it back.
-  const uint64_t written = std::max(standing.written_bytes(), hand.last.written_bytes()) - hand.last.written_bytes();
+  const uint64_t written =
+      std::max(standing.written_bytes(), hand.last.written_bytes()) - hand.last.written_bytes();
   hand.done_bytes += done;
   file_.advance(done);
   tally.bytes += written;
@@ -126,7 +131,7 @@ void Crew::hear(Seat seat, const Standing& standing, Hand& hand) {
   }
 }
 
-void Crew::call_off(Seat seat, const Hand& hand) const {
+void Crew::call_off(Seat seat, Hand& hand) const {
   Poll poll;
   poll.set_token(hand.token);
   poll.set_cancel(true);
@@ -139,6 +144,7 @@ void Crew::call_off(Seat seat, const Hand& hand) const {
            parts_.seats.call<Standing>(seat, kPollMethod, poll, options).state() == Standing::AT_WORK) {
       continue;
     }
+    hand.token = 0;
   } catch (const Failure&) {
     return;  // It gives up by itself, or when it gets its next share of this draft.
   }

@@ -34,7 +34,7 @@ class Crew {
   void see_through(std::map<Seat, Hand>& hands);
   void ask(Seat seat, Hand& hand, std::chrono::milliseconds wait);
   void hear(Seat seat, const Standing& standing, Hand& hand);
-  void call_off(Seat seat, const Hand& hand) const;
+  void call_off(Seat seat, Hand& hand) const;
   bool bears_witness(const Hand& hand) const;
   Status copy_here(const Ranges& ranges);
   void fail(Status status, const std::string& cause = "");

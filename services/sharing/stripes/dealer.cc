@@ -9,7 +9,7 @@ namespace headpond::services::stripes {
 namespace {
 
 constexpr uint64_t kMinStripeBytes = 4 << 20;
-constexpr uint64_t kMinPlacedBytes = 1 << 20;    // A smaller file stays here until this pool is half full.
+constexpr uint64_t kMinPlacedBytes = 1 << 20;     // A smaller file stays here until this pool is half full.
 constexpr uint64_t kMinDealtOutBytes = 64 << 10;  // A smaller one costs less to fetch than to open twice.
 constexpr size_t kHoldingsAtOnce = 1 << 20;
 constexpr std::chrono::seconds kPatienceWithStragglers{10};
@@ -72,8 +72,8 @@ Status Dealer::copy_in(const File& file) {
   const Shares shares = lay_out(data, find_takers(file, *digest, bytes_in(data)));
   if (shares.size() == 1 && shares.contains(parts_.seats.own())) return kDeclined;
   promise(shares, false);
-  const Status status =
-      with_crew(file, *digest, [&](Crew& crew, bool only_compares) { return crew.run(shares, only_compares); });
+  const Status status = with_crew(
+      file, *digest, [&](Crew& crew, bool only_compares) { return crew.run(shares, only_compares); });
   promise(shares, true);
   return status;
 }
@@ -86,7 +86,8 @@ std::vector<Taker> Dealer::find_takers(const File& file, uint64_t digest, uint64
   std::vector<Taker> takers;
   uint64_t room = 0;
   for (auto next = seats.begin(); next != seats.end() && (takers.size() < wanted || room < bytes);) {
-    const auto count = std::min<ptrdiff_t>(seats.end() - next, std::max<ptrdiff_t>(wanted, next - seats.begin()));
+    const auto count =
+        std::min<ptrdiff_t>(seats.end() - next, std::max<ptrdiff_t>(wanted, next - seats.begin()));
     const std::vector<Seat> asked(next, next + count);
     next += count;
     std::map<Seat, std::optional<uint64_t>> rooms;
@@ -134,12 +135,22 @@ std::optional<uint64_t> Dealer::probe(Seat seat, const File& file, uint64_t dige
 // Several files are on their way at once.
 void Dealer::promise(const Shares& shares, bool is_over) {
   const std::lock_guard lock(mutex_);
-  for (const auto& [seat, ranges] : shares) promised_bytes_[seat] += is_over ? -bytes_in(ranges) : bytes_in(ranges);
+  for (const auto& [seat, ranges] : shares)
+    promised_bytes_[seat] += is_over ? -bytes_in(ranges) : bytes_in(ranges);
+}
+
+bool Dealer::is_dealt_out(Store::Handle source, const Store::Version& version) const {
+  return static_cast<uint64_t>(version.attributes.st_size) >= kMinDealtOutBytes &&
+         fs::is_known(fs::Handle(parts_.volume, node_of(parts_.volume, source)));
+}
+
+bool Dealer::is_afar(const Place& source, const Store::Version& version) const {
+  const Opened file = inward_ ? Opened() : source.open_to_read();
+  return file && is_dealt_out(*file, version);
 }
 
 Status Dealer::copy_out(const File& file) const {
-  const fs::Handle inode(parts_.volume, node_of(parts_.volume, file.handles.source));
-  if (size_of(file) < kMinDealtOutBytes || !fs::is_known(inode)) return kDeclined;
+  if (!is_dealt_out(file.handles.source, file.version)) return kDeclined;
   return with_crew(file, 0, [&](Crew& crew, bool only_compares) {
     Status status = 0;
     for (uint64_t offset = 0; status == 0 && offset < size_of(file);) {

@@ -9,6 +9,7 @@ class Dealer final : public Stripes {
  public:
   Dealer(const Parts& parts, bool inward);
 
+  bool is_afar(const Place& source, const Store::Version& version) const override;
   Status copy(const File& file) override { return inward_ ? copy_in(file) : copy_out(file); }
 
  private:
@@ -17,6 +18,7 @@ class Dealer final : public Stripes {
   std::optional<uint64_t> probe(Seat seat, const File& file, uint64_t digest);
   void promise(const Shares& shares, bool is_over);
 
+  bool is_dealt_out(Store::Handle source, const Store::Version& version) const;
   Status copy_out(const File& file) const;
   Status locate(const File& file, uint64_t& offset, Shares& shares) const;
 

@@ -15,7 +15,8 @@ std::vector<uint64_t> portions_of(uint64_t units, const std::vector<Taker>& take
   std::vector<size_t> order(takers.size());
   std::iota(order.begin(), order.end(), 0);
   const uint64_t even = divide_up(units, takers.size());
-  std::ranges::stable_sort(order, {}, [&](size_t i) { return std::min(takers[i].room_bytes / kUnitBytes, units); });
+  std::ranges::stable_sort(order, {},
+                           [&](size_t i) { return std::min(takers[i].room_bytes / kUnitBytes, units); });
   if (takers[order[0]].room_bytes / kUnitBytes >= even) std::ranges::sort(order);
   std::vector<uint64_t> portions(takers.size());
   for (size_t done = 0; done < order.size(); ++done) {

@@ -45,15 +45,14 @@ Once::Once(const Parts& parts, Settling& settling) : parts_(parts), settling_(se
     staged_in_.insert(digest);
   });
   Seats& seats = parts.seats;
-  services_ = {
-      seats.serve<Claim>(kClaimMethod,
-                         [this](const Claim& claim, Seat caller, Incoming&) { return award(claim, caller); }),
-      seats.serve<Follow>(kFollowMethod,
-                          [this](const Follow& request, Seat, Incoming&) { return report(request); }),
-      seats.serve<Done>(kDoneMethod, [this](const Done& done, Seat, Incoming&) {
-        hear(done);
-        return Nothing();
-      })};
+  services_ = {seats.serve<Claim>(kClaimMethod, [this](const Claim& claim, Seat caller,
+                                                       Incoming&) { return award(claim, caller); }),
+               seats.serve<Follow>(
+                   kFollowMethod, [this](const Follow& request, Seat, Incoming&) { return report(request); }),
+               seats.serve<Done>(kDoneMethod, [this](const Done& done, Seat, Incoming&) {
+                 hear(done);
+                 return Nothing();
+               })};
 }
 
 std::vector<Once::Bundle> Once::bundle(bool inward, const std::vector<Route>& routes) const {
@@ -72,7 +71,8 @@ std::vector<Route> Once::run(const TransferContext& context, bool inward, const 
                              const Copy& copy) {
   Attempt attempt{context, inward, copy, bundle(inward, without(routes, {}))};
   try {
-    while (!context.tally.cancelled && !std::ranges::all_of(attempt.bundles, &Bundle::is_over)) go_round(attempt);
+    while (!context.tally.cancelled && !std::ranges::all_of(attempt.bundles, &Bundle::is_over))
+      go_round(attempt);
   } catch (const Failure& failure) {
     const Route& first = std::ranges::find(attempt.bundles, false, &Bundle::is_over)->routes[0];
     if (!context.tally.cancelled) context.fail(first.source, first.destination, failure.what());
@@ -115,7 +115,8 @@ void Once::go_round(Attempt& attempt) {
       const Awards::Item& item = awards.items(i);
       open[i]->is_over = item.is_done();
       if (item.is_done()) continue;
-      (item.ticket() == request.ticket() ? own : by_run[{item.ticket(), Seat(item.seat())}]).push_back(open[i]);
+      (item.ticket() == request.ticket() ? own : by_run[{item.ticket(), Seat(item.seat())}])
+          .push_back(open[i]);
     }
     if (!own.empty()) lead(attempt, own, request.ticket());
   }
@@ -126,8 +127,8 @@ void Once::go_round(Attempt& attempt) {
 Awards Once::claim(const Claim& request, const Attempt& attempt) {
   const Seat first = parts_.seats.all().at(0);
   try {
-    auto awards =
-        parts_.seats.call<Awards>(first, kClaimMethod, request, parts_.options(attempt.context.tally.cancelled));
+    auto awards = parts_.seats.call<Awards>(first, kClaimMethod, request,
+                                            parts_.options(attempt.context.tally.cancelled));
     if (awards.items_size() != request.items_size()) throw Failure("a message between nodes is malformed");
     return awards;
   } catch (const SeatLost&) {
@@ -168,8 +169,8 @@ void Once::lead(Attempt& attempt, const std::vector<Bundle*>& bundles, uint64_t 
   runs_[ticket] = std::move(outcome);
 }
 
-// A node that comes late asks the first about a stage-in. By the time that it asks about a stage-out, the first
-// may have gone.
+// A node that comes late asks the first about a stage-in. By the time that it asks about a stage-out, the
+// first may have gone.
 void Once::tell(const Done& done) {
   std::vector<Seat> seats = parts_.seats.all();
   if (done.inward()) seats = {seats.at(0), parts_.seats.own()};
@@ -190,7 +191,8 @@ void Once::follow(Attempt& attempt, const std::vector<Bundle*>& bundles, Award a
   bool has_waited = false;
   try {
     do {
-      outcome = parts_.seats.call<Outcome>(award.seat, kFollowMethod, request, parts_.options(tally.cancelled));
+      outcome =
+          parts_.seats.call<Outcome>(award.seat, kFollowMethod, request, parts_.options(tally.cancelled));
       has_waited = has_waited || outcome.has_waited();
     } while (outcome.state() == Outcome::AT_WORK && !tally.cancelled);
   } catch (const SeatLost&) {
@@ -216,7 +218,8 @@ void Once::follow(Attempt& attempt, const std::vector<Bundle*>& bundles, Award a
   const std::string label = parts_.label(award.seat);
   for (const std::string& line : outcome.lines()) tally.fail(fmt::format("{}: {}", label, line));
   if (outcome.lines().empty())
-    attempt.context.fail(attempt.failed.back().source, attempt.failed.back().destination, "it failed on " + label);
+    attempt.context.fail(attempt.failed.back().source, attempt.failed.back().destination,
+                         "it failed on " + label);
 }
 
 bool Once::is_done(uint64_t digest) {
@@ -254,13 +257,15 @@ Outcome Once::report(const Follow& request) {
 }
 
 void Once::hear(const Done& done) {
-  const std::optional<Settling::Visit> visit = done.inward() ? std::nullopt : settling_.take_visit(done.ticket());
+  const std::optional<Settling::Visit> visit =
+      done.inward() ? std::nullopt : settling_.take_visit(done.ticket());
   std::vector<LeaseLog::Change> changes;
   std::unique_lock lock(mutex_);
   for (const uint64_t digest : done.digests()) {
     if (visit) staged_out_[digest] = *visit;
     if (!done.inward() || !staged_in_.insert(digest).second) continue;
-    changes.push_back({std::string(kStagedInKey).append(reinterpret_cast<const char*>(&digest), sizeof digest), ""});
+    changes.push_back(
+        {std::string(kStagedInKey).append(reinterpret_cast<const char*>(&digest), sizeof digest), ""});
   }
   lock.unlock();
   if (changes.empty()) return;

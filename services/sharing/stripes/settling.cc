@@ -21,9 +21,9 @@ std::set<uint64_t> list_written(const Parts& parts) {
     if (description == fs::Description::kNone || node == fs::Node::kNone) return;
     const fs::Handle file(parts.volume, node);
     if (!fs::is_shared(file) || !fs::Opened(parts.volume, description).writable()) return;
-    numbers.insert(fs::is_known(file) ? parts.sharing.leases().id_of(node).number
-                                      : uint64_t{fs::raw(parts.seats.own())} << GlobalId::kSeatShift |
-                                            fs::raw(file.id()));
+    numbers.insert(fs::is_known(file)
+                       ? parts.sharing.leases().id_of(node).number
+                       : uint64_t{fs::raw(parts.seats.own())} << GlobalId::kSeatShift | fs::raw(file.id()));
   });
   if (numbers.size() > kMaxWriters) throw Failure("too many of its shared files are open for writing");
   return numbers;

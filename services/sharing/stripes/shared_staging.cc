@@ -47,7 +47,8 @@ class TreeStaging final : public SharedStaging {
   explicit TreeStaging(const Means& means) : parts_{means, means.sharing.seats(), means.sharing.contents()} {}
   ~TreeStaging() override { halt(); }
 
-  std::vector<Route> copy(const TransferContext& context, const std::vector<Route>& routes, Reach reach) override {
+  std::vector<Route> copy(const TransferContext& context, const std::vector<Route>& routes,
+                          Reach reach) override {
     if (routes.empty()) return {};
     const TreeContext tree(parts_, context);
     const bool inward = &context.to == &parts_.store;

@@ -15,7 +15,7 @@ class SharedStaging {
   // What the buffer provides.
   struct Tree {
     Sharing& sharing;
-    std::string job_key;                // The same on the job's nodes, and in no other job. Empty with no group.
+    std::string job_key;  // The same on the job's nodes, and in no other job. Empty with no group.
     std::function<uint64_t()> changes;  // Rises when the volume is written to.
     std::function<void()> expect_allocation;
   };
@@ -32,7 +32,8 @@ class SharedStaging {
   virtual ~SharedStaging() = default;
 
   // As copy_routes, for routes whose side in the buffer is in the shared tree.
-  virtual std::vector<Route> copy(const TransferContext& context, const std::vector<Route>& routes, Reach reach) = 0;
+  virtual std::vector<Route> copy(const TransferContext& context, const std::vector<Route>& routes,
+                                  Reach reach) = 0;
 
   // For one pass of a watch, which gets the context to use. Throws a Failure if a node is silent.
   virtual void look(const TransferContext& context, fs::Callback<void(const TransferContext&)> pass) = 0;

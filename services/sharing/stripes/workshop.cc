@@ -49,7 +49,8 @@ Opened open_same(Store& store, const std::string& path, uint64_t inode, int flag
   const Result<Store::Handle> handle = store.open(*directory.handle, base_name(path), flags | O_NONBLOCK, 0);
   Opened file = handle ? Opened(store, *handle) : Opened();
   struct stat found {};
-  if (!file || store.stat(*file, "", found) != 0 || !S_ISREG(found.st_mode) || found.st_ino != inode) return {};
+  if (!file || store.stat(*file, "", found) != 0 || !S_ISREG(found.st_mode) || found.st_ino != inode)
+    return {};
   return file;
 }
 
@@ -72,17 +73,18 @@ struct Workshop::Job {
 };
 
 Workshop::Workshop(const Parts& parts) : parts_(parts) {
-  services_ = {parts.seats.serve<Probe>(kProbeMethod,
-                                        [this](const Probe& probe, Seat, Incoming&) {
-                                          Offer offer;
-                                          offer.set_sees_source(is_host_path(probe.source()) &&
-                                                                !parts_.host.is_off_limits(probe.source()) &&
-                                                                digest_source(probe.source()) == probe.digest());
-                                          offer.set_room_bytes(room_in(parts_.volume));
-                                          return offer;
-                                        }),
-               parts.seats.serve<Poll>(kPollMethod,
-                                       [this](const Poll& poll, Seat, Incoming&) { return answer(poll); })};
+  services_ = {
+      parts.seats.serve<Probe>(kProbeMethod,
+                               [this](const Probe& probe, Seat, Incoming&) {
+                                 Offer offer;
+                                 offer.set_sees_source(is_host_path(probe.source()) &&
+                                                       !parts_.host.is_off_limits(probe.source()) &&
+                                                       digest_source(probe.source()) == probe.digest());
+                                 offer.set_room_bytes(room_in(parts_.volume));
+                                 return offer;
+                               }),
+      parts.seats.serve<Poll>(kPollMethod,
+                              [this](const Poll& poll, Seat, Incoming&) { return answer(poll); })};
 }
 
 void Workshop::close() {
@@ -161,7 +163,8 @@ Standing Workshop::work(Job& job, const Share& share) const {
   Opened draft = open_same(context.to, share.draft(), share.draft_inode(), O_RDWR);
   Standing standing;
   standing.set_state(Standing::BLIND);
-  if (!source || !draft || (inward && digest_source(share.source()) != share.source_digest())) return standing;
+  if (!source || !draft || (inward && digest_source(share.source()) != share.source_digest()))
+    return standing;
 
   if (inward) parts_.expect_allocation();
   const Meter::Attendance attendance(parts_.meter, [&, begun = Clock::now()] {
