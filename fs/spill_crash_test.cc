@@ -82,7 +82,7 @@ TEST(SpillCrashes, APowerCutAtAnyStepOfTheMovesLosesNothing) {
   // Each moment has the file as it was last synced.
   FenceLog fences;
   PowerRecorder recorder({test.volume().pool_base(), kMinPoolBytes}, test.volume().media(), fences);
-  std::map<size_t, std::string> files{{0, read_file(test.tier->path())}};
+  std::map<size_t, std::string> files{{recorder.note_moment(), read_file(test.tier->path())}};
   after_sync = [&] { files[recorder.note_moment()] = read_file(test.tier->path()); };
   move_both_ways(test, user);
   after_sync = nullptr;
@@ -144,10 +144,16 @@ TEST(SpillRaces, AReadNeverSeesWhatTakesTheBlocksThatHaveLeft) {
   race([](User& user) { EXPECT_TRUE(user.get("file") == pattern(30'000)); }, pattern(30'000));
 }
 
+const Scenario overwrite_whole{"OverwriteWholeExtents",
+                               [bytes = pattern(70'000, 9)](User& user) {
+                                 (void)user.write(*user.open("a/large"), bytes, 0);
+                               },
+                               false};
+
 class OnSpilledFiles : public ::testing::TestWithParam<std::string> {};
 
 TEST_P(OnSpilledFiles, ACallThatIsKilledIsWholeOrAbsentAndLeaksNothing) {
-  const Scenario& call = scenario(GetParam());
+  const Scenario& call = GetParam() == overwrite_whole.name ? overwrite_whole : scenario(GetParam());
   SpillingVolume test;
   User user(test.volume());
   populate(user);
@@ -167,8 +173,9 @@ TEST_P(OnSpilledFiles, ACallThatIsKilledIsWholeOrAbsentAndLeaksNothing) {
 }
 
 std::vector<std::string> chosen_calls() {
-  if (!soaking()) return {"UnlinkLarge", "ShrinkByName", "Grow", "WriteIntoUnwritten", "Punch", "Map"};
-  std::vector<std::string> names;
+  if (!soaking())
+    return {overwrite_whole.name, "UnlinkLarge", "ShrinkByName", "Grow", "WriteIntoUnwritten", "Punch", "Map"};
+  std::vector<std::string> names{overwrite_whole.name};
   for (const Scenario& one : scenarios()) names.push_back(one.name);
   return names;
 }

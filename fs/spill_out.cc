@@ -17,6 +17,7 @@ namespace {
 constexpr uint64_t kMaxBatchBytes = 16 << 20;
 constexpr size_t kMaxBatchRuns = 1024;
 constexpr size_t kMaxColdest = 1 << 20;
+constexpr uint32_t kMinAgeAheadOfNeed = 4;  // Some 15 ms, for a call to use what has been brought back for it.
 
 uint64_t batch_bytes(const Volume& volume) {
   return std::clamp(volume.size_bytes() / 32, kChunkBytes, kMaxBatchBytes);
@@ -90,9 +91,9 @@ bool ColdTier::begin_move(Session& session, const Move& move, uint32_t ticket, b
 }
 
 // Gives the ticket to a batch of the coldest. `are_any` says whether there were some to try.
-std::vector<ColdTier::Move> ColdTier::begin_batch(Session& session, uint32_t ticket, bool firmly, bool& are_any) {
+std::vector<ColdTier::Move> ColdTier::begin_batch(Session& session, uint32_t ticket, Urge urge, bool& are_any) {
   const std::lock_guard lock(coldest_mutex_);
-  if (firmly) coldest_.clear();
+  if (urge == Urge::kFirm) coldest_.clear();
   std::vector<Move> moves;
   uint64_t bytes = 0;
   for (bool walked = false; bytes < batch_bytes(volume_) && moves.size() < kMaxBatchRuns;) {
@@ -101,9 +102,10 @@ std::vector<ColdTier::Move> ColdTier::begin_batch(Session& session, uint32_t tic
       find_coldest(session);
       walked = true;
       are_any = !coldest_.empty();
-      if (are_any && firmly) lock_soon(session, Handle(volume_, coldest_.front().node).shadow->drain);
+      if (are_any && urge == Urge::kFirm) lock_soon(session, Handle(volume_, coldest_.front().node).shadow->drain);
       continue;
     }
+    if (urge == Urge::kAheadOfNeed && age_of(coldest_.front().warmth, Warmth::now()) < kMinAgeAheadOfNeed) break;
     if (begin_move(session, coldest_.front(), ticket, walked)) {
       moves.push_back(coldest_.front());
       bytes += level_bytes(moves.back().extent.level());
@@ -158,10 +160,10 @@ bool ColdTier::finish_move(Session& session, const Move& move, uint32_t ticket) 
   return true;
 }
 
-Status ColdTier::move_batch(Session& session, uint32_t ticket, bool firmly) {
+Status ColdTier::move_batch(Session& session, uint32_t ticket, Urge urge) {
   const LockScope locks(session);
   bool are_any = true;
-  std::vector<Move> moves = begin_batch(session, ticket, firmly, are_any);
+  std::vector<Move> moves = begin_batch(session, ticket, urge, are_any);
   if (moves.empty()) return are_any ? EAGAIN : ENOENT;
   std::vector<unsigned> levels(moves.size());
   std::ranges::transform(moves, levels.begin(), [](const Move& move) { return move.extent.level(); });
@@ -195,12 +197,12 @@ Status ColdTier::move_batch(Session& session, uint32_t ticket, bool firmly) {
   return any_left ? 0 : error != 0 ? error : EAGAIN;
 }
 
-Status ColdTier::move_out(Session& session, bool firmly) {
+Status ColdTier::move_out(Session& session, Urge urge) {
   std::unique_lock lock(batches_mutex_);
   const uint32_t ticket = Warmth::kLeaving | (++last_ticket_ & Warmth::kTimeMask);
   tickets_.insert(ticket);
   lock.unlock();
-  const Status status = move_batch(session, ticket, firmly);
+  const Status status = move_batch(session, ticket, urge);
   lock.lock();
   tickets_.erase(ticket);
   batch_ended_.notify_all();
@@ -222,7 +224,7 @@ Status ColdTier::make_room(Session& session, uint64_t departures) {
   for (unsigned misses = 0;;) {
     wait_for_batches();
     if (has_room()) return 0;
-    const Status status = move_out(session, misses >= 2);
+    const Status status = move_out(session, misses >= 2 ? Urge::kFirm : Urge::kNeeded);
     if (status == 0) return 0;
     if (status == EAGAIN && std::chrono::steady_clock::now() < deadline) {
       if (++misses > 2) std::this_thread::sleep_for(1ms);

@@ -96,6 +96,27 @@ TEST_F(Spilling, TheLeastRecentlyUsedGoesFirst) {
   }
 }
 
+TEST_F(Spilling, WhatIsOverwrittenAsAWholeIsNotReadFirst) {
+  user_.put("file", noise(24 * kMiB));
+  const Description file = *user_.open("file");
+  ASSERT_EQ(*user_.write(file, noise(4 * kMiB, 1)), 4 * kMiB);
+  for (size_t at = 4 * kMiB; at < 24 * kMiB; at += kMiB) ASSERT_EQ(*user_.write(file, noise(kMiB, at + 1)), kMiB);
+  EXPECT_EQ(cooling_of(test_.volume()).bytes_in.get(), 0U);
+  EXPECT_TRUE(user_.get("file") == noise(24 * kMiB, 1));
+  user_.close(file);
+}
+
+TEST_F(Spilling, AnAppendEndsThoughThePoolCannotHoldAllOfIt) {
+  const Description held = *user_.open("held"), file = *user_.open("file", O_RDWR | O_CREAT | O_APPEND);
+  ASSERT_EQ(pin(user_.session, held, user_.holder), 0);
+  ASSERT_NE(map(held, 0, 15 * kMiB), nullptr);
+  EXPECT_EQ(*user_.write(file, noise(3 * kMiB)), 3 * kMiB);
+  EXPECT_TRUE(user_.get("file") == noise(3 * kMiB));
+  unpin(user_.session, held, user_.holder);
+  user_.close(held);
+  user_.close(file);
+}
+
 TEST_F(Spilling, TheLeaseFileStays) {
   const std::string name(kLeaseFileName);
   ASSERT_EQ(user_.put(name, noise(kMiB)), 0);
@@ -263,7 +284,7 @@ TEST_F(Spilling, SeededCallsBesideAMoverMatchAModel) {
   const std::jthread mover([&](const std::stop_token& stop) {
     User daemon(test_.volume());
     for (unsigned round = 0; !stop.stop_requested(); ++round) {
-      test_.tier->move_out(daemon.session, round % 7 == 0);
+      test_.tier->move_out(daemon.session, round % 7 == 0 ? ColdTier::Urge::kFirm : ColdTier::Urge::kNeeded);
       if (round % 3 == 0) test_.tier->collect(daemon.session);
       test_.max_level = 1 + round % 3;
       std::this_thread::sleep_for(std::chrono::microseconds(round % 16 * 200));

@@ -26,9 +26,15 @@ class ColdTier {
 
   // In spill_out.cc.
 
+  enum class Urge : uint8_t {
+    kAheadOfNeed,  // What has only just been used stays.
+    kNeeded,
+    kFirm,  // The writers of one file wait meanwhile.
+  };
+
   // Moves a batch of the least recently used runs out. EAGAIN if all of those were in use, ENOENT if there are
-  // none, or what kept them from being written. With `firmly`, one file's writers wait meanwhile.
-  Status move_out(Session& session, bool firmly = false);
+  // none, or what kept them from being written.
+  Status move_out(Session& session, Urge urge = Urge::kNeeded);
 
   // 0 once runs have left since Cooling::departures was `departures`. ENOSPC if none can.
   Status make_room(Session& session, uint64_t departures);
@@ -62,10 +68,10 @@ class ColdTier {
   void find_coldest(Session& session);
   bool is_under_way(uint32_t warmth);
   bool begin_move(Session& session, const Move& move, uint32_t ticket, bool if_used_since);
-  std::vector<Move> begin_batch(Session& session, uint32_t ticket, bool firmly, bool& are_any);
+  std::vector<Move> begin_batch(Session& session, uint32_t ticket, Urge urge, bool& are_any);
   Status write_out(std::span<const Move> moves, size_t& written);
   bool finish_move(Session& session, const Move& move, uint32_t ticket);
-  Status move_batch(Session& session, uint32_t ticket, bool firmly);
+  Status move_batch(Session& session, uint32_t ticket, Urge urge);
 
   Status read_in(Session& session, const Handle& file, const Span& span);
 

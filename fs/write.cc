@@ -18,7 +18,7 @@ namespace {
 // Up to these lengths a copy is cheaper than handing the lock over. Appends would wait for each other anyway.
 constexpr uint64_t kMaxLockedBytes = kMaxInlineBytes;
 constexpr uint64_t kMaxLockedAppendBytes = 16384;
-constexpr unsigned kMaxWaitsForAPiece = 64;
+constexpr unsigned kMaxSetbacks = 8, kMaxSetbacksOfAnAppend = 128;
 
 class Write {
  public:
@@ -54,7 +54,8 @@ class Write {
     max_piece_bytes_ = std::max(2 * kChunkBytes, volume_.size_bytes() / 16);
     Status error = 0;
     for (bool full = false; left_ != 0 && !full && unrecorded_ == 0;) {
-      patience_ = kMaxWaitsForAPiece;
+      patience_ = append_ ? kMaxSetbacksOfAnAppend : kMaxSetbacks;
+      most_reserved_ = 0;
       error = until_done(session_, [this] { return attempt(); });
       full = error == ENOSPC;
       patience_ = 0;
@@ -68,10 +69,11 @@ class Write {
     return buffers_.total() - left_;
   }
 
-  // Whether to wait for the rest of a piece. Writers that take the pool from each other settle for less.
+  // Whether to wait for the rest of a piece. One that keeps losing what it had in the pool settles for less.
   bool waits_for_all() {
     if (patience_ == 0) return false;
-    if (!append_) --patience_;
+    if (end_ - offset_ <= most_reserved_) --patience_;
+    most_reserved_ = std::max(most_reserved_, end_ - offset_);
     return true;
   }
 
@@ -168,8 +170,10 @@ class Write {
     }
     while (at < end_) {
       const Span span = find_span(volume_, inode_, at);
-      if (span.extent.kind() == Extent::kSpilled)
-        return want_spilled(session_, SpillVerb::kBringBack, file_, at, end_);
+      if (span.extent.kind() == Extent::kSpilled) {
+        if (const Status error = replace_spilled(span, at)) return error;
+        continue;
+      }
       if (span.extent.is_vacant()) {
         if (const Status error = fill_hole(session_, inode_, at, worth_taking(at))) return error;
         continue;
@@ -182,6 +186,37 @@ class Write {
       }
       at = span.end;
     }
+    return 0;
+  }
+
+  // Spares reading what is overwritten as a whole. The new bytes take the place of the old in one step, so they
+  // are copied now, and again with the rest. Those of a file that other nodes know must be recorded first.
+  [[gnu::cold]] Status replace_spilled(const Span& span, uint64_t at) {
+    constexpr uint64_t kPartBytes = level_bytes(kMaxRunLevel - 1);
+    const uint64_t bytes = span.end - span.start;
+    const bool is_covered = at == span.start && span.end <= end_;
+    const bool covers_parts = bytes > kPartBytes && at % kPartBytes == 0 && end_ % kPartBytes == 0;
+    if (is_known(file_) || !(is_covered || covers_parts))
+      return want_spilled(session_, SpillVerb::kBringBack, file_, at, end_);
+    if (!is_covered) return split_leaf(session_, *span.link);
+
+    Transaction transaction(session_);
+    const Offset run = transaction.allocate(span.extent.storage());
+    if (run == Offset::kNone) {  // If there is room, but in shorter runs, the daemon finds those.
+      return volume_.size_bytes() - volume_.used_bytes() < bytes + kChunkBytes
+                 ? ENOSPC
+                 : want_spilled(session_, SpillVerb::kBringBack, file_, at, span.end);
+    }
+    BufferCursor source = buffers_;
+    source.advance(at - offset_, [](const char*, uint64_t, uint64_t) {});
+    source.advance(bytes, [&](const char* from, uint64_t done, uint64_t length) {
+      volume_.media().copy(volume_.data(run) + done, from, length);
+    });
+    touch_modified(volume_, inode_, os::now());
+    begin_change(file_.shadow->lock);
+    transaction.set(*span.link, Extent(Extent::kLocal, span.extent.level(), run));
+    transaction.retire(span.extent);
+    transaction.commit();
     return 0;
   }
 
@@ -295,6 +330,7 @@ class Write {
   int64_t requested_;
   uint64_t left_;
   uint64_t max_piece_bytes_ = UINT64_MAX;
+  uint64_t most_reserved_ = 0;
   unsigned patience_ = 0;
   const bool append_, caches_;
 

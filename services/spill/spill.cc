@@ -106,7 +106,7 @@ class RunningSpill final : public Spill {
       }
       // A walk that finds nothing is not repeated soon: the pool may be full of names, or of mappings.
       const Clock::time_point start = Clock::now();
-      const fs::Status status = tier_->move_out(session);
+      const fs::Status status = tier_->move_out(session, fs::ColdTier::Urge::kAheadOfNeed);
       if (status == EAGAIN || status == ENOENT) {
         pause(stopped_, (is_busy ? kBusyPeriod : kIdlePeriod) + (Clock::now() - start) * (status == ENOENT ? 50 : 1));
       } else if (status != 0) {
