@@ -35,6 +35,7 @@ add_library(headpond_services STATIC
   daemon/log.cc
   daemon/numa.cc
   daemon/receptionist.cc
+  daemon/shared_end.cc
   daemon/stager.cc
   daemon/staging_calls.cc
   daemon/transfer.cc

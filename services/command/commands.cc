@@ -108,8 +108,9 @@ int exec_and_stop(const std::string& name, const std::vector<std::string>& comma
   const Record record = record_of_running(control);
   const int status = run_guarded(command, environment_with(variables_for(control.home(), record)));
   try {
-    // The other nodes' syncs need the replicas that are here. Whoever is told to end has no time for that.
-    if (record.replication.replicas > 0 && status == 0 && !was_told_to_end()) {
+    // The other nodes' syncs need the replicas that are here, and their programs its part of a shared tree.
+    // Whoever is told to end has no time for that.
+    if ((record.replication.replicas > 0 || record.shared) && status == 0 && !was_told_to_end()) {
       control.ask({.verb = Verb::kFailover,
                    .failover = {.verb = FailoverVerb::kPlan,
                                 .planned = record.failover.planned,

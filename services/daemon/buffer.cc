@@ -14,11 +14,12 @@
 #include "services/buffer/mount_point.h"
 #include "services/buffer/routes.h"
 #include "services/daemon/log.h"
+#include "services/failover/seat_watch.h"
 #include "services/persistent/placing.h"
 #include "services/persistent/serving.h"
 #include "services/replication/plan.h"
 #include "services/sharing/agreement.h"
-#include "services/sharing/seats/seating.h"
+#include "services/sharing/seats/departure.h"
 
 namespace headpond::services {
 namespace {
@@ -88,6 +89,8 @@ Buffer::Buffer(Home home, Record record, fs::Pool& pool, bool is_new, std::strin
   serve_metrics(is_new, notes);
   try {
     start_answering();
+    if (is_new && !is_stand_in && sharing_)  // Making the tree is no program's work.
+      update_record([this](Record& record) { record.changes_after_stage_in = changes(); });
     if (!is_stand_in) join_group(is_new);
     mount(notes);
     housekeeper_.emplace(pool_, meter_);
@@ -152,7 +155,8 @@ void Buffer::start_services(bool is_new, std::string& notes) {
   std::optional<SharedStaging::Tree> tree;
   if (sharing_) {
     tree.emplace(SharedStaging::Tree{*sharing_, group_ ? group_->derive_key("staging") : "",
-                                     [this] { return changes(); }, [this] { housekeeper_->expect_allocation(); }});
+                                     [this] { return changes(); },
+                                     [this] { housekeeper_->expect_allocation(); }});
   }
   stager_.emplace(pool_.volume(), holder_.get(), home_, record_, is_new, meter_,
                   group_ ? among_nodes : nullptr, tree);
@@ -160,9 +164,10 @@ void Buffer::start_services(bool is_new, std::string& notes) {
     failover_.emplace(
         BufferParts{home_, pool_.volume(), *group_, *replication_, *stager_,
                     [this] { return this->record(); }, std::bind_front(&Buffer::update_record, this),
-                    [this] { return changes(); }},
+                    [this] { return changes(); }, sharing_ ? &sharing_->seats() : nullptr},
         notes);
   }
+  if (sharing_) prepare_shared_end();
   started_.count_down();
 }
 
@@ -227,6 +232,7 @@ Reply Buffer::handle(const Request& request, const Caller& caller) {
     case Verb::kPrepare: return prepare(request, caller);
     case Verb::kStage: return stage(request, caller);
     case Verb::kStop:
+      if (request.discard && departure_) departure_->interrupt();
       if (request.discard) stager_->cancel_all();
       if (request.discard && failover_) failover_->discard();
       return stop(Exclusive(lifecycle_), request.discard, {.show_progress = caller.show_progress});
@@ -252,6 +258,8 @@ Reply Buffer::advised(Reply reply, bool is_ending) const {
 
 // A declaration may be what an ending waits for, so only a recovery takes the lock.
 Reply Buffer::fail_over(const FailoverRequest& request, const Caller& caller) {
+  if (departure_ && (!failover_ || request.verb >= FailoverVerb::kAwaitPrograms))
+    return answer_for_seats(request);
   if (!failover_) throw Failure("this buffer has no replicas");
   std::shared_lock lock(lifecycle_, std::defer_lock);
   if (request.verb == FailoverVerb::kRecover) lock.lock();
@@ -286,6 +294,7 @@ BufferStatus Buffer::status() const {
     status.held = replication_->held();
   }
   if (failover_) status.failover = failover_->status();
+  if (departure_) add_seats_to(status.failover);
   if (!status.record.persistent.name.empty()) status.retained_bytes = fs::retained_bytes(volume);
   status.state = stopping_ ? "stopping" : is_kept(status.record) ? "kept" : "running";
   return status;
@@ -317,6 +326,7 @@ Reply Buffer::prepare(const Request& request, const Caller& caller) {
     record.failover.kept = false;
     record.failure.clear();
   });
+  if (sharing_) sharing_->seats().set_progress(Progress::kRunning);
   if (failover_) failover_->update_will();
   reply.status = status();
   return reply;
@@ -342,7 +352,7 @@ Reply Buffer::stage(const Request& request, const Caller& caller) {
     if (!note_staged_out(saved)) return advised(reply);
   }
   // What was staged out at the first attempt is copied again only if the buffer has been used since.
-  const bool idle = !failover_ && changes() == changes_when_kept_ && stager_->running().empty();
+  const bool idle = !failover_ && !sharing_ && changes() == changes_when_kept_ && stager_->running().empty();
   return idle ? remove(Exclusive(lifecycle_), reply) : stop(Exclusive(lifecycle_), false, {}, reply);
 }
 
@@ -383,17 +393,27 @@ Reply Buffer::stop_unless_used() {
 Reply Buffer::stop(Exclusive lock, bool discard, const Caller& caller, Reply reply) {
   stopping_ = true;
   if (discard) return remove(std::move(lock), reply);
+  if (departure_) return stop_in_turn(std::move(lock), caller, std::move(reply));
   if (failover_ && !failover_->may_stage_out(reply)) return keep({}, reply);
+  const std::vector<Route> failed = stage_out_at_end(true, caller, reply);
+  const bool may_go = !failover_ || failover_->see_others_out(failed.empty(), reply);
+  return may_go && failed.empty() ? remove(std::move(lock), reply) : keep(failed, reply);
+}
+
+// Returns the routes that the buffer must be kept for.
+std::vector<Route> Buffer::stage_out_at_end(bool with_shared, const Caller& caller, Reply& reply) {
   const Record before = record();
+  Order order{.stage_out = before.stage_out, .options = {.reach = Reach::kAtEnd}};
+  if (!with_shared)
+    std::erase_if(order.stage_out, [](const Route& one) { return is_in_shared_tree(one.source); });
   std::vector<Route> failed = stager_->conclude(caller, reply);
-  append(failed, without(stager_->run({.stage_out = before.stage_out, .options = {.reach = Reach::kAtEnd}}, caller, reply), failed));
+  append(failed, without(stager_->run(std::move(order), caller, reply), failed));
   if (!failed.empty() && holds_nothing_new(before, failed)) {
     reply.message += "\nNothing was written to the buffer, so it is not kept.";
     failed.clear();
   }
   if (!failed.empty()) reply.message += how_to_retry(home_.name(), failed);
-  const bool may_go = !failover_ || failover_->see_others_out(failed.empty(), reply);
-  return may_go && failed.empty() ? remove(std::move(lock), reply) : keep(failed, reply);
+  return failed;
 }
 
 // With no failed routes, it is kept for fail-over's sake.
@@ -412,14 +432,15 @@ Reply Buffer::keep(const std::vector<Route>& failed, Reply reply) {
 
 // As after a program that failed before it wrote anything.
 bool Buffer::holds_nothing_new(const Record& record, const std::vector<Route>& failed) {
-  return changes() == record.changes_after_stage_in &&
-         std::ranges::none_of(failed, [&](const Route& route) { return stager_->may_have_data_for(route.source); });
+  return changes() == record.changes_after_stage_in && std::ranges::none_of(failed, [&](const Route& route) {
+           return stager_->may_have_data_for(route.source);
+         });
 }
 
 Reply Buffer::remove(Exclusive lock, Reply reply) {
   stopping_ = true;
   if (sharing_) {
-    sharing_->seats().leave();
+    departure_->leave();
     sharing_->end_waiting();
   }
   stager_->cancel_all();
@@ -430,6 +451,7 @@ Reply Buffer::remove(Exclusive lock, Reply reply) {
   stop_answering();
   housekeeper_.reset();
   if (failover_) failover_->close();
+  if (seat_watch_) seat_watch_->close();
   if (replication_) {
     replication_->finish();
     replication_->leave();

@@ -19,6 +19,9 @@
 
 namespace headpond::services {
 
+class Departure;
+class SeatWatch;
+
 // Closes the pool, and removes all that the buffer has put on this machine. Returns what went wrong, if
 // anything.
 std::string remove_buffer(const Home& home, const Record& record, fs::Pool* pool);
@@ -36,6 +39,8 @@ class Buffer {
   // Waits until the buffer should end because its users have gone, and stops it.
   Reply stop_when_unused();
   Reply stop_unless_used();
+  // Waits until a buffer that is kept for the shared tree may take its next step, and takes that.
+  Reply stop_after_others();
 
  private:
   using Exclusive = std::unique_lock<std::shared_mutex>;
@@ -58,6 +63,13 @@ class Buffer {
   bool note_staged_out(const std::function<bool(const Route&)>& saved);
   bool holds_nothing_new(const Record& record, const std::vector<Route>& failed);
   Reply remove(Exclusive lock, Reply reply);
+  std::vector<Route> stage_out_at_end(bool with_shared, const Caller& caller, Reply& reply);
+
+  // In shared_end.cc.
+  void prepare_shared_end();
+  Reply answer_for_seats(const FailoverRequest& request);
+  void add_seats_to(FailoverStatus& status) const;
+  Reply stop_in_turn(Exclusive lock, const Caller& caller, Reply reply);
 
   uint64_t changes() const;
   Record record() const;
@@ -77,7 +89,9 @@ class Buffer {
   std::optional<FuseMount> mount_;
   std::optional<Stager> stager_;
   std::optional<Failover> failover_;
-  std::latch started_{1};  // A stand-in answers before it has all of these.
+  std::shared_ptr<SeatWatch> seat_watch_;  // With a shared tree and no replicas.
+  std::shared_ptr<Departure> departure_;   // With a shared tree.
+  std::latch started_{1};                  // A stand-in answers before it has all of these.
 
   std::shared_mutex lifecycle_;  // Shared by transfers, and exclusive to prepare or stop.
   std::atomic<bool> stopping_ = false;

@@ -79,6 +79,9 @@ void answer(Buffer& buffer, int connection) {
   const std::jthread unused([&] {
     for (;;) conclude(buffer.stop_when_unused());
   });
+  const std::jthread awaited_others([&] {
+    for (;;) conclude(buffer.stop_after_others());
+  });
   const std::jthread terminated([&] {
     sigset_t awaited;
     sigemptyset(&awaited);

@@ -1,6 +1,6 @@
 headpond_proto(headpond_failover_proto failover.proto)
-set(sources arbiter.cc bulletin.cc commands.cc ending.cc failover.cc homes.cc monitor.cc recovery.cc settings.cc
-  stand_in.cc takeovers.cc will.cc zookeeper.cc)
+set(sources arbiter.cc bulletin.cc commands.cc ending.cc failover.cc homes.cc hopeless.cc monitor.cc recovery.cc
+  seat_watch.cc settings.cc stand_in.cc takeovers.cc will.cc zookeeper.cc)
 target_sources(headpond_services PRIVATE ${sources})
 # None of it is on a path where speed matters.
 set_property(SOURCE ${sources} TARGET_DIRECTORY headpond_services PROPERTY COMPILE_OPTIONS -O1 -g1)

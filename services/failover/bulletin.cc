@@ -52,11 +52,15 @@ bool merge(News& news, const News& more) {
       [](const NodeLoss& loss) { return std::pair(loss.epoch(), loss.returned()); });
   // Only the host knows how long a takeover took, and it may learn that after the stand-in has spoken.
   News both = more;
-  bool timed = false;
+  bool amended = false;
   for (Takeover& known : *news.mutable_takeovers()) {
     for (Takeover& told : *both.mutable_takeovers()) {
-      if (told.volume() != known.volume() || told.epoch() != known.epoch()) continue;
-      timed = timed || told.microseconds() > known.microseconds();
+      if (told.volume() != known.volume()) continue;
+      amended = amended || (told.recovered() && !known.recovered());
+      told.set_recovered(told.recovered() || known.recovered());
+      known.set_recovered(told.recovered());
+      if (told.epoch() != known.epoch()) continue;
+      amended = amended || told.microseconds() > known.microseconds();
       told.set_microseconds(std::max(told.microseconds(), known.microseconds()));
       known.set_microseconds(told.microseconds());
     }
@@ -64,7 +68,7 @@ bool merge(News& news, const News& more) {
   const bool takeovers = merge_lists(
       *news.mutable_takeovers(), both.takeovers(), [](const Takeover& one) { return one.volume(); },
       [](const Takeover& one) { return std::tuple(one.epoch(), one.phase(), one.started_ns()); });
-  return losses || takeovers || timed;
+  return losses || takeovers || amended;
 }
 
 }  // namespace failover

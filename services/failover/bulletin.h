@@ -22,6 +22,8 @@ inline constexpr Method kTakeOver = kFailoverMethods + 3;  // Start the stand-in
 inline constexpr Method kReadWill =
     kFailoverMethods + 4;                                 // To a stand-in. Replies with `will` and `changes`.
 inline constexpr Method kDismiss = kFailoverMethods + 5;  // To its host, once its files are elsewhere.
+inline constexpr Method kRetire =
+    kFailoverMethods + 6;  // In place of that, to a stand-in with a shared tree.
 
 inline constexpr std::chrono::seconds kShortCall{1};
 inline constexpr std::chrono::seconds kLongCall{120};

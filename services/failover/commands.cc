@@ -9,7 +9,8 @@ namespace headpond::services {
 namespace {
 
 Reply ask(Control& control, const FailoverRequest& request) {
-  if (record_of_running(control).replication.replicas == 0) {
+  const Record record = record_of_running(control);
+  if (record.replication.replicas == 0 && !(record.shared && request.verb == FailoverVerb::kDeclare)) {
     throw Failure(fmt::format("the buffer {} has no replicas\nStart the job's buffers with --replicas.",
                               control.home().name()));
   }

@@ -56,7 +56,11 @@ void Failover::State::stop_stand_ins(std::set<std::string>& tried, Reply& reply)
       const bool is_superseded = control.status().value_or(BufferStatus{}).failover.superseded;
       const Reply stopped = control.stop(is_superseded);
       reply.totals += stopped.totals;
-      if (stopped.exit_status == 0 && !is_superseded) {
+      const News news = bulletin.news();
+      const Takeover* known = find_takeover(news, record->replication.volume);
+      const bool is_old_news =
+          record->shared && (record->failover.kept || (known != nullptr && known->recovered()));
+      if (stopped.exit_status == 0 && !is_superseded && !is_old_news) {
         add_message(reply,
                     fmt::format("{} was lost, and was staged out from its replica on {}",
                                 record->replication.origin, parts.group.name()),
@@ -174,6 +178,15 @@ bool Failover::may_stage_out(Reply& reply) {
                   parts.home.name()),
       kExitStaging);
   return false;
+}
+
+void Failover::stage_out_stand_ins(bool retries, Reply& reply) {
+  std::set<std::string> passed;
+  for (const Home& home : stand_ins_of(state_->parts.home)) {
+    const Record record = home.read_record().value_or(Record());
+    if (record.failover.kept || (!retries && !record.failed_stage_out.empty())) passed.insert(home.name());
+  }
+  state_->stop_stand_ins(passed, reply);
 }
 
 bool Failover::see_others_out(bool is_done, Reply& reply) {

@@ -7,9 +7,11 @@
 #include "services/base/text.h"
 #include "services/daemon/log.h"
 #include "services/daemon/stager.h"
+#include "services/failover/seat_watch.h"
 #include "services/failover/state.h"
 #include "services/failover/will.h"
 #include "services/replication/replication.h"
+#include "services/sharing/seats/seating.h"
 
 namespace headpond::services {
 
@@ -21,14 +23,6 @@ namespace {
 constexpr auto kLookPeriod = 200ms;
 constexpr auto kConnectTime = 3s;
 constexpr auto kTakeoverTime = 5s;  // For one that ZooKeeper gave to another node.
-
-std::unique_ptr<Arbiter> make_arbiter(const BufferParts& parts, std::function<void()> on_change) {
-  const FailoverPlan plan = parts.record().failover;
-  if (plan.zookeeper.empty()) return make_declared_arbiter();
-  return make_zookeeper_arbiter({plan.zookeeper, std::chrono::seconds(plan.zookeeper_timeout_seconds),
-                                 parts.group.derive_key("zookeeper"), parts.home.path() + "/session",
-                                 std::move(on_change)});
-}
 
 int64_t time_of_transfers(const Home& home) {
   struct stat found {};
@@ -51,7 +45,7 @@ bool has_left_orphan(const News& before, const News& after, const std::string& n
 Failover::State::State(BufferParts given)
     : parts(std::move(given)),
       first_record(parts.record()),
-      arbiter(make_arbiter(parts, [this] { wake(true); })),
+      arbiter(make_arbiter(first_record.failover, parts.group, parts.home, [this] { wake(true); })),
       bulletin(parts, [this] { fence(); }),
       takeovers(parts, bulletin, *arbiter),
       monitor(parts, *arbiter, bulletin, takeovers, [this] { fence(); }) {
@@ -61,6 +55,7 @@ Failover::State::State(BufferParts given)
                                reply.set_changes(parts.changes());
                                *reply.mutable_will() = write_will(parts, kMaxBodyBytes / 2);
                              }),
+              bulletin.serve(kRetire, [this](const Message&, Message&) { retire(); }),
               bulletin.serve(kDismiss, [this](const Message& request, Message& reply) {
                 reply.set_changes(dismiss(request.volume(), request.changes()));
               })};
@@ -76,6 +71,7 @@ void Failover::State::wake(bool arbiter_has_changed) {
 
 void Failover::State::fence() {
   parts.replication.fence_self();
+  if (parts.seats != nullptr) parts.seats->fence();
   wake(false);
 }
 
@@ -104,6 +100,7 @@ void Failover::State::keep_watch(const std::stop_token& stop) {
   bool has_met_peers = false;
   bool has_cancelled = false;
   int64_t transfers_ns = 0;
+  std::map<std::string, Deadline> next_looks;
   std::string last_error;
   while (!stop.stop_requested()) {
     std::unique_lock lock(mutex);
@@ -121,11 +118,13 @@ void Failover::State::keep_watch(const std::stop_token& stop) {
       }
       if (parts.replication.is_fenced() && !std::exchange(has_cancelled, true)) {
         write_log("this node has been declared lost, so the buffer is fenced");
+        fence();
         parts.stager.cancel_all();
       }
       if (const int64_t now = time_of_transfers(parts.home); std::exchange(transfers_ns, now) != now)
         update_will();
       monitor.look(look_again);
+      look_for_hopeless_seats(next_looks);
     } catch (const std::exception& error) {
       if (std::exchange(last_error, error.what()) != error.what()) write_log(error.what());
     }
@@ -141,7 +140,8 @@ Reply Failover::State::declare(const std::vector<std::string>& nodes) {
     const News news = bulletin.news();
     std::vector<Takeover> found(news.takeovers().begin(), news.takeovers().end());
     std::erase_if(found, [&](const Takeover& one) {
-      return one.phase() == Takeover::BEGUN || (one.origin() != node && one.node() != node);
+      return one.phase() == Takeover::BEGUN || one.recovered() ||
+             (one.origin() != node && one.node() != node);
     });
     return found;
   };
@@ -150,6 +150,7 @@ Reply Failover::State::declare(const std::vector<std::string>& nodes) {
   for (const std::string& node : nodes) {
     while (stand_ins_for(node).empty() && deadline_in({}) < deadline) std::this_thread::sleep_for(10ms);
     if (!stand_ins_for(node).empty() && !has_left_orphan(before, bulletin.news(), node)) continue;
+    give_up_seats_on(node);
     reply.exit_status = kExitFailure;
     reply.message += fmt::format("{}no node that answers has a whole replica of all that {} served",
                                  reply.message.empty() ? "" : "\n", node);
@@ -233,14 +234,7 @@ Reply Failover::handle(const FailoverRequest& request, const Caller& caller) {
   }
   const std::vector<StandInStatus> stand_ins = status().stand_ins;
   for (const std::string& node : request.nodes) {
-    if (group.index_of(node) || group.find(node) ||
-        std::ranges::count(stand_ins, node, &StandInStatus::node) != 0)
-      continue;
-    const std::vector<Member>& members = group.members();
-    throw Failure(fmt::format("this buffer's group has no node named {}\n{}", shell_quote(node),
-                              members.empty() ? "Not all of its nodes have started yet."
-                                              : "Give a name like " + shell_quote(members[0].name) + "."),
-                  kExitUsage);
+    if (std::ranges::count(stand_ins, node, &StandInStatus::node) == 0) require_known(group, node);
   }
   if (request.verb == FailoverVerb::kRecover) {
     refuse_if_fenced();

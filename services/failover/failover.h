@@ -26,6 +26,9 @@ class Failover {
 
   // The ending, in this order. After false the buffer must be kept, and the reply says why.
   bool may_stage_out(Reply& reply);
+  // With a shared tree, any number of times: has the stand-ins on this node stage out, and leaves them
+  // serving. Those that are kept already are passed over, unless it `retries`.
+  void stage_out_stand_ins(bool retries, Reply& reply);
   // Stages out the stand-ins on this node. With `is_done` the volume's replicas go, and it waits for the
   // nodes whose replicas it holds.
   bool see_others_out(bool is_done, Reply& reply);

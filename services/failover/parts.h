@@ -13,6 +13,7 @@ namespace headpond::services {
 
 class Group;
 class Replication;
+class Seating;
 class Stager;
 
 struct BufferParts {
@@ -24,6 +25,7 @@ struct BufferParts {
   std::function<Record()> record;
   std::function<void(const std::function<void(Record&)>&)> update_record;
   std::function<uint64_t()> changes;
+  Seating* seats;  // Null without a shared tree.
 };
 
 }  // namespace headpond::services

@@ -28,7 +28,14 @@ struct FailoverPlan {
   bool routes_unknown = false;
 };
 
-enum class FailoverVerb : uint32_t { kDeclare, kRecover, kPlan };
+enum class FailoverVerb : uint32_t {
+  kDeclare,
+  kRecover,
+  kPlan,
+  // For Slurm's drain of a shared tree, after which the daemon ends whatever happens.
+  kAwaitPrograms,  // On every node, before the stage-out.
+  kGiveUp,         // Shared files could not be staged out.
+};
 
 struct FailoverRequest {
   FailoverVerb verb = FailoverVerb::kDeclare;

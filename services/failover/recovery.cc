@@ -44,7 +44,7 @@ Takeover Failover::State::find_stand_in(const std::string& node) {
     for (const Takeover& one : news.takeovers()) {
       const bool is_named =
           (one.origin() == node || one.node() == node) && one.volume() != first_record.replication.volume;
-      if (is_named && !one.host().empty() && one.phase() != Takeover::ENDED &&
+      if (is_named && !one.recovered() && !one.host().empty() && one.phase() != Takeover::ENDED &&
           (any_phase || one.phase() == Takeover::REACHABLE))
         return one;
     }
@@ -112,13 +112,37 @@ Reply Failover::State::recover(const std::string& node, const Caller& caller) {
     Message request;
     request.set_volume(takeover.volume());
     request.set_changes(told.changes());
-    if (bulletin.call(takeover.host(), kDismiss, request, kLongCall).changes() != told.changes()) continue;
+    if (parts.seats != nullptr) {
+      bulletin.call(takeover.node(), kRetire, {}, kLongCall);
+    } else if (bulletin.call(takeover.host(), kDismiss, request, kLongCall).changes() != told.changes()) {
+      continue;
+    }
     parts.update_record([](Record& record) { record.failover.recovering = 0; });
     return reply;
   }
   throw Failure(fmt::format("a program keeps changing the buffer {} on {}\nEnd it, and recover again.",
                             takeover.buffer(), takeover.host()),
                 kExitStaging);
+}
+
+// Other nodes know its inodes by their numbers, so its part of the shared tree cannot move.
+void Failover::State::retire() {
+  parts.update_record([](Record& record) {
+    record.stage_out.clear();
+    record.failover.planned.clear();
+    record.failover.routes_unknown = false;
+  });
+  std::vector<uint64_t> ids;
+  for (const SavedTransfer& saved : parts.home.read_transfers()) ids.push_back(saved.status.id);
+  if (Reply unheard; !ids.empty()) parts.stager.cancel(ids, unheard);
+  update_will();
+  const News news = bulletin.news();
+  if (const Takeover* known = find_takeover(news, first_record.replication.volume)) {
+    Takeover recovered = *known;
+    recovered.set_recovered(true);
+    bulletin.note(recovered);
+    bulletin.tell_everybody();
+  }
 }
 
 uint64_t Failover::State::dismiss(uint64_t volume, uint64_t changes) {

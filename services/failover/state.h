@@ -21,11 +21,16 @@ struct Failover::State {
   bool is_superseded() const;
   std::string why_fenced() const;
 
+  // In hopeless.cc, for a shared tree.
+  void give_up_seats_on(const std::string& node);
+  void look_for_hopeless_seats(std::map<std::string, Deadline>& next_looks);
+
   // In recovery.cc.
   Reply recover(const std::string& node, const Caller& caller);
   failover::Takeover find_stand_in(const std::string& node);
   // Only if the stand-in has had just that many changes. Returns how many it has had.
   uint64_t dismiss(uint64_t volume, uint64_t changes);
+  void retire();
 
   // In ending.cc.
   void end_volume();

@@ -46,6 +46,7 @@ Losses Replication::losses() const { return shipper_->losses(); }
 ChainStatus Replication::chain() const { return shipper_->status(); }
 void Replication::fence_self() { shipper_->fence(); }
 bool Replication::is_fenced() const { return shipper_->is_fenced(); }
+bool Replication::has_no_replica() const { return shipper_->has_no_replica(); }
 void Replication::finish() { shipper_->finish(); }
 
 void Replication::set_note(const std::string& note) {

@@ -36,6 +36,7 @@ class Replication {
   void set_note(const std::string& note);
   void fence_self();  // For good.
   bool is_fenced() const;
+  bool has_no_replica() const;  // None that a takeover could use, and it is not fenced.
   // Stops shipping, and has the members drop their replicas. A fenced volume leaves them alone.
   void finish();
 

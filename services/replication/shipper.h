@@ -24,6 +24,7 @@ class Shipper {
   void set_note(const std::string& note);
   void fence();
   bool is_fenced() const;
+  bool has_no_replica() const;
   void finish();
 
  private:

@@ -35,6 +35,12 @@ std::string Shipper::why_stalled() const {
                      group_.members().size());
 }
 
+bool Shipper::has_no_replica() const {
+  const Lock lock(mutex_);
+  return !roster_.is_fenced() &&
+         (roster_.is_finished() || std::ranges::none_of(roster_.seats(), &Roster::Seat::counted));
+}
+
 ChainStatus Shipper::status() const {
   const Lock lock(mutex_);
   ChainStatus status{.acknowledged_cut = acknowledged_cut_,

@@ -96,7 +96,8 @@ bool LeaseLog::Parts::read_record(Mark& at, const std::function<void(const Entry
 
   const std::string_view bytes = record;
   for (size_t next = kRecordHeadBytes; next + kChangeHeadBytes <= size;) {
-    Entry entry{bytes.substr(next + kChangeHeadBytes, number_at<uint32_t>(bytes, next)), {}, at.offset + next};
+    Entry entry{
+        bytes.substr(next + kChangeHeadBytes, number_at<uint32_t>(bytes, next)), {}, at.offset + next};
     if (const auto value_bytes = number_at<uint32_t>(bytes, next + 4); value_bytes != kErased)
       entry.value = bytes.substr(next + entry.bytes(), value_bytes);
     visit(entry);

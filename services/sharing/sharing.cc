@@ -1,11 +1,25 @@
 #include "services/sharing/sharing.h"
 
+#include "fs/leasing.h"
+#include "services/base/volume_access.h"
 #include "services/sharing/agreement.h"
 #include "services/sharing/contents/contents.h"
 #include "services/sharing/locks/file_locks.h"
 #include "services/sharing/seats/seating.h"
 
 namespace headpond::services {
+namespace {
+
+// A fenced node's leases have passed to others, so every call that counted on one must ask, and gets EIO.
+void forfeit_leases(fs::Volume& volume) {
+  fs::Session& session = session_of(volume);
+  for (const fs::Node node : fs::list_kept(volume)) {
+    const uint32_t lacks = fs::kLacksAllAttributes | fs::kLacksAllNames;
+    std::ignore = fs::set_rights(session, node, lacks, lacks);
+  }
+}
+
+}  // namespace
 
 Sharing::Sharing(fs::Volume& volume, fs::Holder holder, const Record& record)
     : log_(std::make_unique<LeaseLog>(volume, holder)),
@@ -14,6 +28,10 @@ Sharing::Sharing(fs::Volume& volume, fs::Holder holder, const Record& record)
       contents_(Contents::open(volume, holder, *log_, *seats_, *leases_)),
       file_locks_(FileLocks::open(volume, holder, *log_, *seats_, *leases_, *contents_)) {
   leases_->start(*contents_, *file_locks_);
+  fencer_ = std::jthread([this, &volume] {
+    seats_->wait_for_fence();
+    if (seats_->is_fenced()) forfeit_leases(volume);
+  });
 }
 
 Sharing::~Sharing() = default;
@@ -24,7 +42,7 @@ void Sharing::join(Group* group, const GroupPlan& plan) {
 }
 
 fs::Status Sharing::answer(Inquiry& inquiry) {
-  if (has_ended_waiting_) return EIO;
+  if (has_ended_waiting_ || seats_->is_fenced()) return EIO;
   switch (inquiry.ask.topic) {
     case fs::Topic::kNames: return leases_->answer(inquiry);
     case fs::Topic::kContents: return contents_->answer(inquiry);
@@ -55,6 +73,7 @@ void Sharing::end_waiting() {
 }
 
 void Sharing::stop() {
+  fencer_ = {};
   if (agreement_) agreement_->stop();
   contents_->stop();
   leases_->stop();

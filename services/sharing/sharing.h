@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <memory>
+#include <thread>
 
 #include "fs/volume.h"
 #include "services/sharing/plan.h"
@@ -50,6 +51,7 @@ class Sharing {
   const std::unique_ptr<FileLocks> file_locks_;
   std::unique_ptr<Agreement> agreement_;
   std::atomic<bool> has_ended_waiting_ = false;
+  std::jthread fencer_;
 };
 
 }  // namespace headpond::services

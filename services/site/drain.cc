@@ -14,7 +14,10 @@
 #include "services/base/text.h"
 #include "services/base/volume_access.h"
 #include "services/buffer/mount_point.h"
+#include "services/buffer/routes.h"
+#include "services/command/launcher.h"
 #include "services/command/manifest.h"
+#include "services/group/host_file.h"
 #include "services/monitor/display.h"
 #include "services/site/evidence.h"
 #include "services/site/kept.h"
@@ -40,6 +43,11 @@ struct Drained {
 };
 
 void add_line(std::string& text, const std::string& line) { text += (text.empty() ? "" : "\n") + line; }
+
+Routes shared_among(Routes routes) {
+  std::erase_if(routes, [](const Route& route) { return !is_in_shared_tree(route.source); });
+  return routes;
+}
 
 // The daemon stays until the nodes whose replicas it holds have drained, and stages out those that are lost.
 Reply stop_in_group(const Slot& slot, Control& control, const Routes& plan, Drained& drained) {
@@ -74,6 +82,9 @@ Drained drain(const Slot& slot, Control& control, const Routes& routes, bool ski
     control.stop(true);
     return {.untouched = true};
   }
+  const bool is_in_group = !status.failover.detection.empty();
+  const bool shares = is_in_group && status.record.shared;
+  if (shares) await_other_nodes(slot, control, routes);
   const std::vector<bool> absent = which_are_absent(control.home(), status.record.mount, routes);
   Routes present;
   for (size_t index = 0; index < routes.size(); ++index) {
@@ -85,15 +96,17 @@ Drained drain(const Slot& slot, Control& control, const Routes& routes, bool ski
   if (const Reply reply = insist(control, request); reply.exit_status != 0) {
     drained.owed = present;
     drained.failure = reply.message;
+    if (shares && !shared_among(present).empty())
+      insist(control, {.verb = Verb::kFailover, .failover = {.verb = FailoverVerb::kGiveUp}});
   }
   // This also waits for the transfers that the job started itself.
-  const bool has_replicas = !status.failover.detection.empty();
-  const Reply stopped = has_replicas ? stop_in_group(slot, control, routes, drained) : control.stop(false);
+  const Reply stopped = is_in_group ? stop_in_group(slot, control, routes, drained) : control.stop(false);
   drained.last = stopped.status;
   if (stopped.stopped) return drained;
-  const Routes unfinished = control.home().read_record().value_or(Record{}).failed_stage_out;
+  Routes unfinished = control.home().read_record().value_or(Record{}).failed_stage_out;
+  if (unfinished.empty() && shares) unfinished = shared_among(routes);   // They have failed on some node.
   if (unfinished.empty()) throw Failure(stopped.message, kExitStaging);  // So what is owed is not known.
-  drained.owed.insert(drained.owed.end(), unfinished.begin(), unfinished.end());
+  for (const Route& route : without(unfinished, drained.owed)) drained.owed.push_back(route);
   add_line(drained.failure, stopped.message.substr(0, stopped.message.find("\nThe buffer " + status.name)));
   control.stop(true);
   return drained;
@@ -175,13 +188,21 @@ void drain_scratch_in_epilog(const Slot& slot, BufferStatus& last) {
   }
 }
 
+// Shared files lie on all of the job's nodes, so those must retry together.
+std::string nodes_to_retry_on(const Slot& slot) {
+  if (!slot.has_group() || shared_among(still_owed(Notes(slot))).empty()) return slot.node;
+  std::string nodes;
+  for (const Host& host : read_host_file(slot.hosts_path())) nodes += (nodes.empty() ? "" : ",") + host.name;
+  return nodes;
+}
+
 std::string how_to_retry(const Slot& slot) {
   return fmt::format(
       "\nThe buffer {0} is kept on {1} for {2} after the job's end. Mend the cause, then run:"
-      "\n  srun -w {1} headpond kept retry {0}"
+      "\n  srun -w {3} headpond kept retry {0}"
       "\nTo copy all of it elsewhere, add: --stage-out .:DIRECTORY"
-      "\nTo give the data up: srun -w {1} headpond kept purge {0}",
-      slot.name, slot.node, format_duration(slot.retention_seconds));
+      "\nTo give the data up: srun -w {3} headpond kept purge {0}",
+      slot.name, slot.node, format_duration(slot.retention_seconds), nodes_to_retry_on(slot));
 }
 
 void tell_in_job(const Slot& slot, const Notes& notes, const std::string& failure) {
@@ -229,9 +250,9 @@ Routes not_covered(Control& control, const Routes& owed, const Routes& routes) {
 
 void retry_stand_in(const Slot& slot, const KeptStandIn& stand_in, const Words& stage_out) {
   const Record& record = stand_in.record;
-  const Routes routes =
-      stage_out.empty() ? record.stage_out
-                        : read_routes(stage_out, Direction::kOut, slot.mount_path(), {}, record.shared);
+  const Routes routes = stage_out.empty()
+                            ? record.stage_out
+                            : read_routes(stage_out, Direction::kOut, slot.mount_path(), {}, record.shared);
   Settings settings = settings_for(slot, false);
   settings.pool = record.pool;
   settings.failover.predecessors = record.failover.predecessors;
@@ -370,10 +391,9 @@ int retry_drain(const Slot& slot, const Words& stage_out) {
   const Descriptor lock = notes.lock();
   if (slot.is_given_up()) return 0;  // By a retry that had the lock before us.
   const Routes owed = still_owed(notes);
-  const Routes routes =
-      stage_out.empty()
-          ? owed
-          : read_routes(stage_out, Direction::kOut, slot.mount_path(), {}, request_of(slot).shared);
+  const Routes routes = stage_out.empty() ? owed
+                                          : read_routes(stage_out, Direction::kOut, slot.mount_path(), {},
+                                                        request_of(slot).shared);
   std::ignore = std::freopen("/dev/null", "w", stdout);  // A daemon's start prints its mount path.
   const std::vector<KeptStandIn> stand_ins = kept_stand_ins(slot);
   for (const KeptStandIn& stand_in : stand_ins) retry_stand_in(slot, stand_in, stage_out);
@@ -381,7 +401,16 @@ int retry_drain(const Slot& slot, const Words& stage_out) {
     slot.give_up();
     return 0;
   }
-  Control control = open_kept(slot, slot.name, settings_for(slot, false));
+  Settings settings = settings_for(slot, false);
+  if (const std::optional<std::string> launch = launch_identity();
+      launch && settings.shared && variable("SLURM_STEP_NUM_NODES") == std::to_string(slot.node_count)) {
+    settings.group = {.node = slot.node,
+                      .listen = slot.ports.empty() ? "" : ":" + slot.ports,
+                      .transport = slot.transport,
+                      .launch = *launch,
+                      .is_shared = true};
+  }
+  Control control = open_kept(slot, slot.name, settings);
   const Routes left = not_covered(control, owed, routes);
   const Drained drained = drain(slot, control, routes, stage_out.empty() && !notes.read(note::kOwed));
   if (drained.owed.empty() && drained.absent.size() < routes.size()) {

@@ -82,6 +82,13 @@ void declare_lost_nodes(Control& control, const std::vector<std::string>& nodes)
   if (reply && reply->exit_status != 0) tell_user(reply->message.substr(0, reply->message.find('\n')));
 }
 
+void await_other_nodes(const Slot& slot, Control& control, const std::vector<Route>& plan) {
+  leave_plan(slot, control, plan, true);
+  const Request request{.verb = Verb::kFailover, .failover = {.verb = FailoverVerb::kAwaitPrograms}};
+  const std::vector<std::string> silent = insist(control, request).status.failover.silent;
+  if (!silent.empty()) declare_lost_nodes(control, silent);
+}
+
 void keep_stand_ins(const Slot& slot, const Notes& notes) {
   for (const Home& home : stand_ins_of(home_of(slot))) {
     kill_daemons(home);

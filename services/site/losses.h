@@ -16,6 +16,9 @@ void recover_job_buffer(const Slot& slot, Control& control, const Notes& notes);
 // Tells the daemon what a stand-in should stage out and, with `is_ending`, to wait for the other nodes.
 void leave_plan(const Slot& slot, Control& control, const std::vector<Route>& plan, bool is_ending);
 
+// With a shared tree, before the drain: until every node has come to it, or is silent and then declared lost.
+void await_other_nodes(const Slot& slot, Control& control, const std::vector<Route>& plan);
+
 // Only says what goes wrong.
 void declare_lost_nodes(Control& control, const std::vector<std::string>& nodes);
 

@@ -84,6 +84,8 @@ Settings settings_for(const Slot& slot, bool in_group) {
     give("replicas", std::to_string(slot.replicas));
     give("replication", request_of(slot).optimistic ? "optimistic" : "pessimistic");
     give("warm-replica", slot.warm_directory);
+  }
+  if (in_group && slot.has_group() && (slot.replicas > 0 || request_of(slot).shared)) {
     give("zookeeper", slot.zookeeper);
     give("zookeeper-timeout", slot.zookeeper.empty() ? "" : slot.zookeeper_timeout);
   }

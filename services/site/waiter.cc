@@ -127,13 +127,13 @@ Outcome run_on_every_node(const Slot& slot, const Words& words, uint64_t failed_
 int wait_for_script(const Slot& slot, pid_t script) {
   Words failed;
   std::jthread watcher;
-  if (slot.replicas > 0 && slot.zookeeper.empty())
-    watcher = std::jthread(watch_nodes, slot, std::ref(failed));
+  const bool minds_losses = slot.replicas > 0 || (slot.has_group() && request_of(slot).shared);
+  if (minds_losses && slot.zookeeper.empty()) watcher = std::jthread(watch_nodes, slot, std::ref(failed));
   const auto [status, was_terminated] = forward_signals_to(script);
   // Slurm is ending the job, and will start no more steps. The epilog drains.
   if (was_terminated && WIFSIGNALED(status)) die_of(WTERMSIG(status));
   watcher = {};
-  if (slot.replicas > 0) declare_failed_nodes(slot, failed);
+  if (minds_losses) declare_failed_nodes(slot, failed);
   const bool drained = drain_every_node(slot, failed.size());
   if (WIFSIGNALED(status)) die_of(WTERMSIG(status));
   return WEXITSTATUS(status) == 0 && !drained ? kExitStaging : WEXITSTATUS(status);

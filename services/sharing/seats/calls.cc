@@ -45,7 +45,8 @@ std::string with_trailer(std::string bytes, const Trailer& trailer) {
 template <typename Trailer>
 Trailer take_trailer(std::string_view& bytes) {
   Trailer trailer;
-  if (bytes.size() < sizeof trailer) throw CallFailure(Kind::kRefused, "a message between nodes is malformed");
+  if (bytes.size() < sizeof trailer)
+    throw CallFailure(Kind::kRefused, "a message between nodes is malformed");
   bytes.remove_suffix(sizeof trailer);
   std::memcpy(&trailer, bytes.data() + bytes.size(), sizeof trailer);
   return trailer;
@@ -103,9 +104,15 @@ void SeatCalls::wake() {
   changed_.notify_all();
 }
 
+void SeatCalls::wait_for_fence() {
+  Lock lock(mutex_);
+  changed_.wait(lock, [this] { return is_stopping(); });
+}
+
 void SeatCalls::refuse_if_stopping() const {
   if (!is_stopping()) return;
-  throw CallFailure(Kind::kUnreachable, is_fenced_ ? "this node has been declared lost" : "the buffer is ending");
+  throw CallFailure(Kind::kUnreachable,
+                    is_fenced_ ? "this node has been declared lost" : "the buffer is ending");
 }
 
 Seat SeatCalls::wait_for_own(Deadline deadline) {
@@ -152,7 +159,8 @@ std::string SeatCalls::answer(const Served& served, std::string_view request, In
     return with_trailer(std::move(body), ReplyTrailer{registry_.token(), verdict});
   };
   try {
-    if (wait_for_own(incoming.deadline()) != trailer.intended || is_stopping() || registry_.is_alone()) return reply(Verdict::kNotHere);
+    if (wait_for_own(incoming.deadline()) != trailer.intended || is_stopping() || registry_.is_alone())
+      return reply(Verdict::kNotHere);
     if (trailer.intended_token != 0 && trailer.intended_token != registry_.token())
       return reply(Verdict::kIntendedIsLost);
     const seats::Place caller = places_.get(trailer.caller);
@@ -210,7 +218,8 @@ std::string SeatCalls::call_once(Seat seat, Method method, std::string_view body
       registry_.miss(seat);
     }
     return is_stopping() || (abandon && abandon()) ||
-           (places_.version() != version && (places_.is_lost(seat) || places_.get(seat).epoch() != place.epoch()));
+           (places_.version() != version &&
+            (places_.is_lost(seat) || places_.get(seat).epoch() != place.epoch()));
   };
   const RequestTrailer request{registry_.token(), place.token(), static_cast<uint32_t>(registry_.epoch()),
                                registry_.own(), seat};
@@ -222,8 +231,8 @@ std::string SeatCalls::call_once(Seat seat, Method method, std::string_view body
   if (trailer.verdict == Verdict::kCallerIsLost) fence();
   if (trailer.verdict == Verdict::kIntendedIsLost) places_.lose(seat);
   // What a buffer says after it has been replaced counts for nothing.
-  const bool is_current = places_.version() == version ||
-                          (!places_.is_lost(seat) && places_.get(seat).epoch() == place.epoch());
+  const bool is_current =
+      places_.version() == version || (!places_.is_lost(seat) && places_.get(seat).epoch() == place.epoch());
   if (trailer.verdict != Verdict::kDone || !is_current || !places_.recognize(seat, trailer.token))
     throw CallFailure(Kind::kUnreachable, fmt::format("the buffer that was on {} does not answer", node));
   reply.resize(bytes.size());

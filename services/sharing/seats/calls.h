@@ -13,7 +13,8 @@ class SeatCalls {
   void join(Group* group);
   void stop();
   void fence();
-  void wake();  // After news.
+  void wake();            // After news.
+  void wait_for_fence();  // Or for stop().
 
   bool is_fenced() const { return is_fenced_; }
   bool is_stopping() const { return is_stopping_ || is_fenced_; }

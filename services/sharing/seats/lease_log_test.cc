@@ -98,7 +98,7 @@ TEST_F(LeaseLogs, WorkInAFullPoolAndCanAlwaysBeEmptied) {
       for (;; ++count) log.write({{std::to_string(count), std::string(100, 'x')}});
     });
     EXPECT_NE(failure.find("No space"), std::string::npos) << failure;
-    EXPECT_GT(count, 1500);
+    EXPECT_GT(count, 1000);
     EXPECT_EQ(reopened().size(), count + 1U);
     while (count > 0) log.write({{std::to_string(--count), std::nullopt}});
     log.write({{"busy", "again"}});

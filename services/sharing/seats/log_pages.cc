@@ -123,9 +123,10 @@ void LogPages::read_head() {
   }
   const bool is_log = std::string_view(head.magic, sizeof head.magic) == kMagic;
   if (is_log && head.version > kVersion) {
-    throw Failure(fmt::format("the pool's shared tree has version {}, and this Headpond knows only {}\n"
-                              "Start it with the release that made it.",
-                              head.version, kVersion));
+    throw Failure(
+        fmt::format("the pool's shared tree has version {}, and this Headpond knows only {}\n"
+                    "Start it with the release that made it.",
+                    head.version, kVersion));
   }
   const auto rank = [](const Slot& slot) {
     return slot.checksum == checksum_of(slot.start) ? slot.start.offset + 1 : 0;

@@ -39,9 +39,8 @@ Registry::Registry(LeaseLog& log, const Record& record, Places& places, std::fun
       host_(record.failover.host),
       has_replicas_(record.replication.replicas > 0) {
   seats::Own own;
-  log.for_each(kOwnKey, [&](std::string_view, std::string_view value) {
-    own = parse_message<seats::Own>(value);
-  });
+  log.for_each(kOwnKey,
+               [&](std::string_view, std::string_view value) { own = parse_message<seats::Own>(value); });
   // A stand-in whose replica is from before the first note must come to the same token.
   if (own.token() == 0 && has_replicas_) own.set_token(record.replication.volume);
   if (own.token() == 0) {
@@ -72,7 +71,8 @@ void Registry::join(Group* group) {
     first.set_seat(1);
     return own() == Seat::kNone ? settle(first) : on_news_();
   }
-  service_ = group->serve<News>(kExchange, [this](const News& request, Incoming&) { return answer(request); });
+  service_ =
+      group->serve<News>(kExchange, [this](const News& request, Incoming&) { return answer(request); });
   group_ = group;
   thread_ = std::jthread([this] { run(); });
 }
@@ -113,20 +113,21 @@ std::string Registry::host_of(Seat seat) const {
 
 News Registry::news() const {
   News news = places_.news();
-  news.set_over(is_over_);
+  news.set_outcome(outcome_);
   if (own() != Seat::kNone) *news.add_places() = places_.get(own());
   return news;
 }
 
 void Registry::absorb(const News& news) {
-  const bool ends = news.over() && own() != Seat::kNone && !is_over_ &&
+  const bool ends = news.outcome() != 0 && own() != Seat::kNone && outcome_ == 0 &&
                     std::any_of(news.places().begin(), news.places().end(), [&](const Place& place) {
                       return seat_of(place) == own() && place.token() == token_;
                     });
-  if (ends) is_over_ = true;
-  if (news.over() ? !ends : !places_.merge(news)) return;
+  if (ends) outcome_ = news.outcome();
+  if (news.outcome() != 0 ? !ends : !places_.merge(news)) return;
   for (const Place& place : news.places()) {
-    if (!place.address().empty() && place.node() != name_ && places_.get(seat_of(place)).epoch() == place.epoch())
+    if (!place.address().empty() && place.node() != name_ &&
+        places_.get(seat_of(place)).epoch() == place.epoch())
       group()->learn({place.node(), place.address(), place.started_ns()});
   }
   on_news_();
@@ -134,7 +135,7 @@ void Registry::absorb(const News& news) {
 
 News Registry::answer(const News& request) {
   if (group() == nullptr || is_alone_) throw Failure("it is starting, or shares no tree with the others");
-  if (is_over_) {
+  if (outcome_ != 0) {
     // With the tokens, by which a buffer of this job tells itself from one of the next.
     News reply = news();
     for (const Place& place : request.places()) *reply.add_places() = places_.get(seat_of(place));
@@ -145,8 +146,7 @@ News Registry::answer(const News& request) {
   const Lock lock(claims_);
   const Place& claim = request.claim();
   const std::vector<Place> earlier = places_.column(places_.column_of(seat_of(claim)));
-  // A later seat is noted once it is taken, since until then nobody should wait for it.
-  if (earlier.empty() && claim.seat() <= places_.members()) places_.merge(claim);
+  if (earlier.empty() && claim.token() != 0) places_.merge(claim);
   News reply = news();
   for (const Place& place : earlier) *reply.add_places() = place;
   return reply;
@@ -162,7 +162,7 @@ std::optional<News> Registry::exchange(Seat seat, const Place* claim) {
         node, kExchange, request,
         {.deadline = deadline_in(kCallTime), .abandon = [this] { return is_stopping_.load(); }});
     absorb(reply);
-    return reply.over() ? std::nullopt : std::optional(reply);
+    return reply.outcome() != 0 ? std::nullopt : std::optional(reply);
   } catch (const Failure&) {
     return std::nullopt;
   }
@@ -185,9 +185,11 @@ std::vector<Seat> Registry::witnesses(uint32_t column) const {
 bool Registry::claim(Place& wanted, bool is_impatient) {
   const uint32_t column = places_.column_of(seat_of(wanted));
   const std::vector<Seat> asked = witnesses(column);
+  Place question;  // A witness that is new must not note the token before the others have been heard.
+  question.set_seat(wanted.seat());
   std::atomic<size_t> answers = 0;
   Seats::for_each(asked, [&](Seat witness) {
-    if (exchange(witness, &wanted)) {
+    if (exchange(witness, &question)) {
       ++answers;
     } else if (is_impatient) {
       tell_followers(places_.column_of(witness), 1, deadline_in(kWalkTime));
@@ -202,9 +204,12 @@ bool Registry::claim(Place& wanted, bool is_impatient) {
   }
   if (wanted.seat() > UINT16_MAX)
     throw Failure(fmt::format("too many buffers have been started as {} for it to share the tree", name_));
-  if (answers == asked.size()) return true;
-  if (answers == 0 || !is_impatient) return false;
-  tell(asked);
+  if (answers < asked.size() && (answers == 0 || !is_impatient)) return false;
+  // A later seat is told to everybody once it is taken, since until then nobody should wait for it.
+  if (wanted.seat() > places_.members()) return true;
+  Seats::for_each(asked, [&](Seat witness) {
+    if (!exchange(witness, &wanted)) tell({witness});
+  });
   return true;
 }
 
@@ -246,7 +251,8 @@ void Registry::settle(const Place& place) {
   places_.merge(place);
   // With replicas, an earlier buffer's seat is for its stand-in.
   for (const Place& earlier : places_.column(places_.column_of(seat_of(place)))) {
-    if (!has_replicas_ && earlier.seat() < place.seat() && node_of(seat_of(earlier)) == name_ && !place.spare())
+    if (!has_replicas_ && earlier.seat() < place.seat() && node_of(seat_of(earlier)) == name_ &&
+        !place.spare())
       places_.lose(seat_of(earlier));
   }
   own_ = seat_of(place);
@@ -279,9 +285,11 @@ void Registry::run() {
     announce();
   } catch (const Failure& failure) {
     write_log(failure.what());
-    const Lock lock(mutex_);
-    trouble_ = failure.what();
-    return;
+    {
+      const Lock lock(mutex_);
+      trouble_ = failure.what();
+    }
+    return on_news_();
   }
   if (was_seated) miss(own());  // For the news from while no daemon ran.
 
@@ -339,27 +347,19 @@ void Registry::miss(Seat seat) {
   if (missed_.insert(seat).second) changed_.notify_all();
 }
 
-void Registry::declare_lost(const std::vector<std::string>& nodes) {
-  if (group() == nullptr) return;
-  places_.set_members(static_cast<uint32_t>(group()->members().size()));
-  const std::vector<Seat> everybody = places_.living();
+void Registry::declare_lost(const std::vector<Seat>& seats) {
   const uint64_t version = places_.version();
-  for (const Seat seat : everybody) {
-    if (seat != own() && std::ranges::count(nodes, node_of(seat)) + std::ranges::count(nodes, host_of(seat)) > 0)
-      places_.lose(seat);
-  }
-  if (places_.version() == version) return;
+  for (const Seat seat : seats) places_.lose(seat);
+  if (places_.version() == version || group() == nullptr) return;
   on_news_();
-  std::vector<Seat> untold;
-  std::ranges::copy_if(everybody, std::back_inserter(untold), [&](Seat seat) { return places_.is_lost(seat); });
-  tell(untold);  // One that is alive fences itself.
+  tell(seats);  // One that is alive fences itself.
   Seats::for_each(places_.living(), [this](Seat seat) {
     if (!exchange(seat)) tell({seat});
   });
 }
 
 void Registry::leave() {
-  if (group() == nullptr || own() == Seat::kNone || is_over_ || is_replaced()) return;
+  if (group() == nullptr || own() == Seat::kNone || outcome_ != 0 || is_replaced()) return;
   places_.lose(own());
   on_news_();
   tell_followers(places_.column_of(own()), kFirstWave, deadline_in(kWalkTime));

@@ -39,12 +39,12 @@ class Registry {
 
   // Has the seat's fate looked into, in the background.
   void miss(Seat seat);
-  void declare_lost(const std::vector<std::string>& nodes);
+  void declare_lost(const std::vector<Seat>& seats);
   void leave();
 
-  // No claim is heard from then on: it would be for the next job.
-  void set_over() { is_over_ = true; }
-  bool is_over() const { return is_over_; }
+  // The job's last Progress, or 0. No claim is heard from then on: it would be for the next job.
+  void set_outcome(uint32_t outcome) { outcome_ = outcome; }
+  uint32_t outcome() const { return outcome_; }
 
  private:
   using Lock = std::unique_lock<std::mutex>;
@@ -72,7 +72,8 @@ class Registry {
 
   std::atomic<Group*> group_ = nullptr;
   std::atomic<Seat> own_ = Seat::kNone;
-  std::atomic<bool> is_alone_ = false, is_over_ = false, is_stopping_ = false;
+  std::atomic<bool> is_alone_ = false, is_stopping_ = false;
+  std::atomic<uint32_t> outcome_ = 0;
   std::mutex claims_;
 
   mutable std::mutex mutex_;

@@ -45,7 +45,9 @@ Summary summary_of(Progress progress, const std::string& node) {
   return summary;
 }
 
-bool is_final(const Summary& summary) { return summary.least() == kDone && summary.silent().empty(); }
+bool is_final(const Summary& summary) {
+  return summary.least() >= static_cast<uint32_t>(Progress::kGivenUp) && summary.silent().empty();
+}
 
 }  // namespace
 
@@ -55,29 +57,31 @@ RollCall::RollCall(LeaseLog& log, const Record& record, Places& places, Registry
       registry_(registry),
       calls_(calls),
       buffer_(record.started_ns + record.replication.epoch),
-      patience_(std::max<std::chrono::seconds>(
-          kMinSilence, std::chrono::seconds(std::max(record.replication.sync_timeout_seconds,
-                                                     record.failover.zookeeper.empty()
-                                                         ? 0
-                                                         : 2 * record.failover.zookeeper_timeout_seconds)))) {
+      daemon_(std::chrono::system_clock::now().time_since_epoch().count()) {
+  const uint32_t detection =
+      record.failover.zookeeper.empty() ? 0 : 2 * record.failover.zookeeper_timeout_seconds;
+  set_silence(std::chrono::seconds(std::max(record.replication.sync_timeout_seconds, detection)));
   if (!record.failover.host.empty()) progress_ = Progress::kEnded;
   log.for_each(kProgressKey, [this](std::string_view, std::string_view value) {
     const auto noted = parse_message<seats::Noted>(value);
     if (noted.buffer() != buffer_) return;
     progress_ = static_cast<Progress>(std::min(noted.progress(), kDone));
-    is_over_ = noted.over();
+    outcome_ = noted.outcome();
     has_spoken_ = true;
   });
-  if (is_over_) registry_.set_over();
+  registry_.set_outcome(outcome_);
 }
 
 RollCall::~RollCall() { stop(); }
 
 void RollCall::start() {
   service_ = calls_.serve(kReport, [this](std::string_view body, Seat caller, Incoming&) {
-    const Lock lock(mutex_);
-    hear(caller, parse_message<Report>(body));
-    return (neighbours_[caller].told = report_for(caller).SerializeAsString());
+    const auto report = parse_message<Report>(body);
+    Lock lock(mutex_);
+    hear(caller, report);
+    if (report.is_urgent() && parent_ != caller) ask_parent(lock);
+    neighbours_[caller].told = report_for(caller).SerializeAsString();
+    return stamped(report_for(caller));
   });
   thread_ = std::jthread([this] { run(); });
 }
@@ -101,7 +105,7 @@ void RollCall::note() {
   seats::Noted noted;
   noted.set_buffer(buffer_);
   noted.set_progress(static_cast<uint32_t>(progress_));
-  noted.set_over(is_over_);
+  noted.set_outcome(outcome_);
   try {
     log_.write({{std::string(kProgressKey), noted.SerializeAsString()}});
   } catch (const Failure& failure) {
@@ -112,13 +116,18 @@ void RollCall::note() {
 
 void RollCall::set_progress(Progress progress) {
   const Lock lock(mutex_);
-  if (progress == progress_ || is_over_) return;
+  if (progress == progress_) return;
   progress_ = progress;
   has_spoken_ = true;
   for (auto& [seat, neighbour] : neighbours_) {
     if (!neighbour.is_silent) neighbour.heard = deadline_in({});
   }
   note();
+}
+
+void RollCall::set_silence(std::chrono::seconds time) {
+  const Lock lock(mutex_);
+  silence_ = std::max<std::chrono::seconds>(kMinSilence, time);
 }
 
 Progress RollCall::progress() const {
@@ -157,7 +166,8 @@ void RollCall::arrange() {
   };
   parent_ = parent_of(own);
   children_.clear();
-  std::ranges::copy_if(present, std::back_inserter(children_), [&](Seat seat) { return parent_of(seat) == own; });
+  std::ranges::copy_if(present, std::back_inserter(children_),
+                       [&](Seat seat) { return parent_of(seat) == own; });
 }
 
 Summary RollCall::summary_below() const {
@@ -175,7 +185,7 @@ Summary RollCall::summary_below() const {
 }
 
 Summary RollCall::summary_of_all() const {
-  if (is_over_) return summary_of(Progress::kDone, "");
+  if (is_over()) return summary_of(static_cast<Progress>(outcome_), "");
   const Summary below = summary_below();
   if (parent_ == Seat::kNone) return below;
   const auto found = neighbours_.find(parent_);
@@ -189,7 +199,9 @@ Summary RollCall::summary_of_all() const {
 Report RollCall::report_for(Seat seat) const {
   Report report;
   *report.mutable_below() = summary_below();
-  if (seat != parent_ || is_over_) *report.mutable_all() = summary_of_all();
+  if (seat != parent_ || is_over()) *report.mutable_all() = summary_of_all();
+  // Only the top decides that, and not before it has noted it.
+  if (!is_over() && is_final(report.all())) *report.mutable_all() = summary_of(Progress::kEnded, "");
   report.set_is_parent(std::ranges::count(children_, seat) != 0);
   return report;
 }
@@ -198,9 +210,11 @@ void RollCall::hear(Seat seat, const Report& report) {
   Neighbour& neighbour = neighbours_[seat];
   neighbour.heard = deadline_in({});
   neighbour.next_call = deadline_in(kCallPeriod);
-  neighbour.report = report;
+  const std::optional<Report>& last = neighbour.report;
+  if (!last || last->daemon() != report.daemon() || last->serial() < report.serial())
+    neighbour.report = report;
   if (std::exchange(neighbour.is_silent, false)) arranged_for_ = UINT64_MAX;
-  if (is_final(report.all())) registry_.set_over();
+  if (is_final(report.all())) registry_.set_outcome(report.all().least());
   arrange();
   changed_.notify_all();
 }
@@ -209,13 +223,13 @@ bool RollCall::is_due(Seat seat) {
   const Deadline now = deadline_in({});
   Neighbour& neighbour = neighbours_.try_emplace(seat, Neighbour{.heard = now}).first->second;
   const bool has_news = neighbour.told != report_for(seat).SerializeAsString();
-  if (progress_ == Progress::kRunning || is_over_) {
+  if (progress_ == Progress::kRunning || is_over()) {
     // Only a neighbour that waits, or that has been told otherwise, needs to hear from this one.
     neighbour.heard = now;
     return has_news && !neighbour.is_called && (has_spoken_ || neighbour.report) && !neighbour.is_silent &&
            (!neighbour.told.empty() || now >= neighbour.next_call);
   }
-  if (!neighbour.is_silent && now - neighbour.heard > patience_) {
+  if (!neighbour.is_silent && now - neighbour.heard > silence_) {
     neighbour.is_silent = true;
     arranged_for_ = UINT64_MAX;
     changed_.notify_all();
@@ -223,43 +237,67 @@ bool RollCall::is_due(Seat seat) {
   return !neighbour.is_called && (now >= neighbour.next_call || (has_news && !neighbour.told.empty()));
 }
 
-void RollCall::call(Seat seat, const Report& report) {
-  std::optional<Report> reply;
+std::string RollCall::stamped(Report report) {
+  report.set_daemon(daemon_);
+  report.set_serial(++serial_);
+  return report.SerializeAsString();
+}
+
+void RollCall::call(Lock& lock, Seat seat, bool is_urgent) {
+  Report report = report_for(seat);
+  std::string told = report.SerializeAsString();
+  report.set_is_urgent(is_urgent);
+  const std::string request = stamped(report);
+  lock.unlock();
   try {
-    reply = parse_message<Report>(
-        calls_.call(seat, kReport, report.SerializeAsString(), {.deadline = deadline_in(kCallTime)}));
+    report = parse_message<Report>(calls_.call(seat, kReport, request, {.deadline = deadline_in(kCallTime)}));
   } catch (const Failure&) {
-    reply.reset();
+    told.clear();
   }
-  const Lock lock(mutex_);
-  Neighbour& neighbour = neighbours_[seat];
-  neighbour.is_called = false;
+  lock.lock();
+  Neighbour& neighbour = neighbours_.try_emplace(seat, Neighbour{.heard = deadline_in({})}).first->second;
   neighbour.next_call = deadline_in(kCallPeriod);
-  neighbour.told = reply ? report.SerializeAsString() : "";
-  if (reply) hear(seat, *reply);
+  neighbour.told = told;
+  if (!told.empty()) hear(seat, report);
   changed_.notify_all();
+}
+
+// A node that knows of one that runs need not ask: that one will.
+void RollCall::ask_parent(Lock& lock) {
+  for (Seat asked = Seat::kNone; arrange(), parent_ != asked && parent_ != Seat::kNone;) {
+    if (is_over() || summary_below().least() == 0) return;
+    call(lock, asked = parent_, true);
+  }
 }
 
 void RollCall::run() {
   std::list<std::future<void>> calls;
+  const auto call_apart = [this](Seat seat) {
+    Lock lock(mutex_);
+    call(lock, seat, false);
+    neighbours_[seat].is_called = false;
+  };
   for (Lock lock(mutex_); !is_stopping_;) {
     arrange();
     const bool is_seated = registry_.own() != Seat::kNone;
-    if (!is_over_ && is_seated && (registry_.is_over() || (parent_ == Seat::kNone && is_final(summary_below())))) {
-      is_over_ = true;
-      registry_.set_over();
-      farewell_end_ = deadline_in(kFarewellTime);
-      note();
+    if (is_seated && !is_over() && !calls_.is_fenced()) {
+      if (const Summary all = summary_below(); parent_ == Seat::kNone && is_final(all))
+        registry_.set_outcome(all.least());
+      outcome_ = registry_.outcome();
+      if (is_over()) {
+        farewell_end_ = deadline_in(kFarewellTime);
+        note();
+      }
     }
     std::vector<Seat> near = children_;
-    if (!is_over_) near.insert(near.end(), passed_over_.begin(), passed_over_.end());
-    if (!is_over_ && parent_ != Seat::kNone) near.push_back(parent_);
-    if (calls_.is_stopping() || (is_over_ && !farewell_end_)) near.clear();
+    if (!is_over()) near.insert(near.end(), passed_over_.begin(), passed_over_.end());
+    if (!is_over() && parent_ != Seat::kNone) near.push_back(parent_);
+    if (calls_.is_stopping() || (is_over() && !farewell_end_)) near.clear();
     bool has_news = false;
     for (const Seat seat : near) {
       if (is_due(seat)) {
         neighbours_[seat].is_called = true;
-        calls.push_back(std::async(std::launch::async, &RollCall::call, this, seat, report_for(seat)));
+        calls.push_back(std::async(std::launch::async, call_apart, seat));
       }
       const std::optional<Report>& heard = neighbours_[seat].report;
       has_news = has_news || (neighbours_[seat].told != report_for(seat).SerializeAsString() &&
@@ -271,29 +309,33 @@ void RollCall::run() {
     }
     calls.remove_if([](const auto& call) { return call.wait_for(0s) == std::future_status::ready; });
     if (arranged_for_ == UINT64_MAX && is_seated) continue;
-    const bool is_idle = is_over_ ? !farewell_end_ : progress_ == Progress::kRunning && !(has_news && has_spoken_);
+    const bool is_idle =
+        is_over() ? !farewell_end_ : progress_ == Progress::kRunning && !(has_news && has_spoken_);
     is_idle ? changed_.wait(lock) : static_cast<void>(changed_.wait_for(lock, kTick));
   }
 }
 
-Outlook RollCall::watch(Deadline deadline, const std::function<bool(const Outlook&)>& is_enough) {
-  Outlook outlook;
+Outlook RollCall::outlook() {
+  // A buffer that has no part in the tree has nothing that another could wait for.
+  if (registry_.is_alone() || registry_.own() == Seat::kNone || calls_.is_fenced()) return {progress_};
+  arrange();
+  const Summary all = summary_of_all();
+  if (is_final(all) && (!is_over() || farewell_end_)) return {Progress::kEnded};  // Not all have heard yet.
+  return {static_cast<Progress>(std::min(all.least(), kDone)),
+          all.laggard(),
+          {all.silent().begin(), all.silent().end()}};
+}
+
+Outlook RollCall::ask_around() {
   Lock lock(mutex_);
-  changed_.wait_until(lock, deadline, [&] {
-    arrange();
-    // A buffer that has no seat, or can reach nobody, has nothing that another could wait for.
-    if (registry_.is_alone() || registry_.own() == Seat::kNone) {
-      outlook = {progress_};
-    } else {
-      const Summary all = summary_of_all();
-      outlook = {static_cast<Progress>(std::min(all.least(), kDone)),
-                 all.laggard(),
-                 {all.silent().begin(), all.silent().end()}};
-      if (outlook.is_over() && (!is_over_ || farewell_end_)) outlook = {Progress::kEnded};
-    }
-    return is_stopping_ || is_enough(outlook);
-  });
-  return outlook;
+  ask_parent(lock);
+  return outlook();
+}
+
+Outlook RollCall::watch(Deadline deadline, const std::function<bool(const Outlook&)>& is_enough) {
+  Lock lock(mutex_);
+  changed_.wait_until(lock, deadline, [&] { return is_stopping_ || is_enough(outlook()); });
+  return outlook();
 }
 
 }  // namespace headpond::services

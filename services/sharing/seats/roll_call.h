@@ -21,6 +21,8 @@ class RollCall {
   // As in Seating.
   void set_progress(Progress progress);
   Progress progress() const;
+  void set_silence(std::chrono::seconds time);
+  Outlook ask_around();
   Outlook watch(Deadline deadline, const std::function<bool(const Outlook&)>& is_enough);
 
  private:
@@ -43,22 +45,29 @@ class RollCall {
   void hear(Seat seat, const seats::Report& report);
   bool is_due(Seat seat);
   void note();
+  bool is_over() const { return outcome_ != 0; }
+  Outlook outlook();
+  std::string stamped(seats::Report report);
+  // These two let go of it meanwhile.
+  void call(Lock& lock, Seat seat, bool is_urgent);
+  void ask_parent(Lock& lock);
 
   void run();
-  void call(Seat seat, const seats::Report& report);
 
   LeaseLog& log_;
   Places& places_;
   Registry& registry_;
   SeatCalls& calls_;
   const uint64_t buffer_;
-  const std::chrono::seconds patience_;
+  const uint64_t daemon_;
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   Progress progress_ = Progress::kRunning;
   bool has_spoken_ = false;
-  bool is_over_ = false;
+  std::chrono::seconds silence_;
+  uint64_t serial_ = 0;
+  uint32_t outcome_ = 0;                  // As the Registry's.
   std::optional<Deadline> farewell_end_;  // Until then the children are told that it is over.
   bool is_stopping_ = false;
   uint64_t arranged_for_ = UINT64_MAX;  // A version of the places.

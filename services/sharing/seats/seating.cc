@@ -16,8 +16,7 @@ class BufferSeats final : public Seating {
         registry_(log, record, places_, [this] { on_news(); }),
         calls_(places_, registry_),
         roll_call_(log, record, places_, registry_, calls_) {
-    if (!record.group.is_wanted()) registry_.join(nullptr);
-    if (record.group.is_wanted()) on_news();
+    record.group.is_wanted() ? on_news() : registry_.join(nullptr);
   }
   ~BufferSeats() override { halt(); }
 
@@ -60,19 +59,39 @@ class BufferSeats final : public Seating {
 
   void set_progress(Progress progress) override { roll_call_.set_progress(progress); }
   Progress progress() const override { return roll_call_.progress(); }
+  void set_silence(std::chrono::seconds time) override { roll_call_.set_silence(time); }
+  Outlook ask_around() override { return roll_call_.ask_around(); }
   Outlook watch(Deadline deadline, const std::function<bool(const Outlook&)>& is_enough) override {
     return roll_call_.watch(deadline, is_enough);
   }
 
-  void declare_lost(const std::vector<std::string>& nodes) override {
-    if (!calls_.is_fenced()) registry_.declare_lost(nodes);
+  std::vector<Sitter> served_on(const std::vector<std::string>& nodes) const override {
+    std::vector<Sitter> found;
+    for (const Seat seat : places_.living()) {
+      const std::string node = registry_.node_of(seat);
+      if (seat != own() &&
+          std::ranges::count(nodes, node) + std::ranges::count(nodes, registry_.host_of(seat)) > 0)
+        found.push_back({seat, places_.get(seat).token(), node});
+    }
+    return found;
+  }
+  std::vector<Seat> followers(size_t count) const override {
+    std::vector<Seat> seats = places_.living();
+    std::ranges::rotate(seats, std::ranges::upper_bound(seats, own()));
+    std::erase(seats, own());
+    seats.resize(std::min(count, seats.size()));
+    return seats;
+  }
+  void declare_lost(const std::vector<Seat>& seats) override {
+    if (!calls_.is_fenced()) registry_.declare_lost(seats);
   }
   std::vector<std::string> lost_nodes() const override {
     std::vector<std::string> nodes;
     const seats::News news = places_.news();
     for (const seats::Place& place : news.places()) {
       const auto seat = static_cast<Seat>(place.seat());
-      if (!place.lost() || (!place.spare() && places_.newest(places_.column_of(seat)) != Seat::kNone)) continue;
+      if (!place.lost() || (!place.spare() && places_.newest(places_.column_of(seat)) != Seat::kNone))
+        continue;
       const std::string node = registry_.node_of(seat);
       if (!node.empty() && std::ranges::count(nodes, node) == 0) nodes.push_back(node);
     }
@@ -83,6 +102,7 @@ class BufferSeats final : public Seating {
     roll_call_.wake();
   }
   bool is_fenced() const override { return calls_.is_fenced(); }
+  void wait_for_fence() override { calls_.wait_for_fence(); }
 
  private:
   void on_news() {

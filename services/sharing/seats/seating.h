@@ -11,18 +11,19 @@ struct Record;
 // How far a buffer has come with its job.
 enum class Progress : uint8_t {
   kRunning,
-  kEnded,   // Its programs have.
-  kFailed,  // It could not stage shared files out, and will try again.
-  kDone,    // It needs the shared tree no more.
+  kEnded,    // Its programs have.
+  kFailed,   // It could not stage shared files out, and will try again.
+  kGivenUp,  // Likewise, but its daemon is about to end. Every pool must be kept.
+  kDone,     // It needs the shared tree no more.
 };
 
 // The job as a whole, as far as this node has heard.
 struct Outlook {
   Progress least = Progress::kRunning;  // Of the nodes that answer.
   std::string laggard;                  // One that is no further.
-  std::vector<std::string> silent;      // Some that have not answered for patience(), and are not lost.
+  std::vector<std::string> silent;      // Some that have long been silent, and are not lost.
 
-  bool is_over() const { return least == Progress::kDone && silent.empty(); }
+  bool is_over() const { return least >= Progress::kGivenUp && silent.empty(); }
 };
 
 // Any thread may use it. What fails throws a Failure.
@@ -49,18 +50,31 @@ class Seating : public Seats {
 
   virtual void set_progress(Progress progress) = 0;
   virtual Progress progress() const = 0;
+  virtual void set_silence(std::chrono::seconds time) = 0;  // After which a node counts as silent.
+  // Asks now, for a few seconds at most. Of nodes that all end and then ask, one at least hears that all
+  // have.
+  virtual Outlook ask_around() = 0;
   // Returns once `is_enough` holds, or at the deadline.
   virtual Outlook watch(Deadline deadline, const std::function<bool(const Outlook&)>& is_enough) = 0;
 
   // For fail-over.
 
-  // Every seat that is served on those nodes, but this one, is lost for good. Everybody is told.
-  virtual void declare_lost(const std::vector<std::string>& nodes) = 0;
+  struct Sitter {
+    Seat seat;
+    uint64_t token;    // With replicas, the id that its volume had at first. 0 if it is not known.
+    std::string node;  // In the group.
+  };
+  // These two leave out the lost seats, and this one.
+  virtual std::vector<Sitter> served_on(const std::vector<std::string>& nodes) const = 0;
+  virtual std::vector<Seat> followers(size_t count) const = 0;  // In a ring.
+
+  virtual void declare_lost(const std::vector<Seat>& seats) = 0;  // For good. Everybody is told.
   virtual std::vector<std::string> lost_nodes() const = 0;
 
   // This buffer has been declared lost: it makes and answers no more calls.
   virtual void fence() = 0;
   virtual bool is_fenced() const = 0;
+  virtual void wait_for_fence() = 0;  // Or for stop().
 };
 
 }  // namespace headpond::services
