@@ -108,13 +108,17 @@ def test_two_restricted_pods_share_a_broadcast_keep_replicas_and_stage_out(relea
 
 
 @pytest.mark.soak
-def test_two_pods_write_one_shared_file_and_spill(release):
+def test_deleted_job_stages_out_the_shared_file_of_two_pods_that_spill(release):
     script = """
         printf $index | dd of="$HEADPOND_SHARED/both" bs=1 seek=$index conv=notrunc status=none
-        yes | head -c 67108864 >large
-        grep -c y large >out/lines
+        for copy in 1 2 3 4; do cat /data/table; done >large
+        sha256sum <large >out/sum
         headpond status --json >out/status
+        touch /data/ready-$index
+        await never
     """
+    table = os.urandom(16 << 20)
+    (release.data / "table").write_bytes(table)
     release.install(
         PRELUDE + script,
         job={"pods": 2},
@@ -124,10 +128,11 @@ def test_two_pods_write_one_shared_file_and_spill(release):
             {"from": "$HEADPOND_SHARED/both", "to": "/data/both"},
         ],
     )
-    release.ends("Complete")
+    release.wait_for_files("ready-0", "ready-1")
+    release.kubectl("delete", "job", release.name, "--cascade=foreground")
 
     assert (release.data / "both").read_text() == "01"
-    assert (release.data / "out/1/lines").read_text() == f"{32 << 20}\n"
+    assert (release.data / "out/1/sum").read_text() == f"{hashlib.sha256(table * 4).hexdigest()}  -\n"
     assert json.loads((release.data / "out/1/status").read_text())["spill"]["bytes_out"] >= 32 << 20
     assert not list((release.data / "cold").iterdir())
 
