@@ -1,5 +1,6 @@
 """Staging in and out of the shared tree: each node moves its share, and a job's routes are done once."""
 
+import itertools
 import json
 import os
 import shutil
@@ -208,6 +209,28 @@ def test_file_that_a_holder_changes_meanwhile_is_copied_again(shared, tmp_path):
         pytest.skip("the copy was over before the change")
     transfers(one, "wait", transfer)
     assert (tmp_path / "out/copy").read_bytes() == data[:MIB] + b"new" + data[MIB + 3 :]
+
+
+def test_change_that_moves_neither_size_nor_time_is_seen_from_any_node(shared, tmp_path):
+    nodes = shared(3, "--no-fuse")
+    data = bytearray(write_strided(nodes, MIB, 100_000))
+    workers = [node.worker() for node in nodes]
+    for step, (worker, node) in enumerate(itertools.product(workers, nodes)):
+        worker("write('f', b'%d' % step, step); os.utime('f', (1, 1))", step=step)
+        data[step : step + 1] = b"%d" % step
+        node.stage("out", f"{TREE}/f", tmp_path / node.name)
+        assert (tmp_path / node.name).read_bytes() == data
+
+
+def test_stores_to_a_holders_mapping_are_staged_out(shared, tmp_path):
+    nodes = one, other = shared(2, "--no-fuse")
+    data = write_strided(nodes, 2 * MIB, MIB)
+    worker = other.worker()
+    worker("import mmap; memory = mmap.mmap(os.open('f', os.O_RDWR), 0)")
+    for word in (b"one", b"two"):
+        worker("memory[-3:] = word", word=word)
+        one.stage("out", f"{TREE}/f", tmp_path / "copy")
+        assert (tmp_path / "copy").read_bytes() == data[:-3] + word
 
 
 def test_cancelling_stops_every_node_and_leaves_no_name(shared, tmp_path):

@@ -2,7 +2,10 @@
 
 #include <fmt/core.h>
 
+#include "fs/attributes.h"
+#include "fs/shared_contents.h"
 #include "services/base/text.h"
+#include "services/base/volume_access.h"
 #include "services/sharing/sharing.h"
 #include "services/sharing/stripes/dealer.h"
 #include "services/sharing/stripes/once.h"
@@ -78,13 +81,14 @@ class TreeStaging final : public SharedStaging {
 
   // The count of changes in a node's copy also rises when it caches bytes, and misses other nodes' writes.
   Status amend(fs::Node node, bool find_writer, Store::Version& version) override {
-    if (!fs::is_known(fs::Handle(parts_.volume, node))) return 0;
+    const fs::Handle file(parts_.volume, node);
+    if (!fs::is_known(file)) return 0;
     version.has_writer = find_writer && settling_.is_written(version.attributes.st_ino);
     if (version.has_writer) return 0;
-    Contents::Whereabouts found;
     Status status = parts_.contents.publish(node, parts_.deadline());
-    if (status == 0) status = parts_.contents.locate(node, INT64_MAX, parts_.deadline(), found);
-    version.changes = found.version;
+    // The home's version comes with the lease that this takes.
+    if (status == 0) status = fs::stat(session_of(parts_.volume), node, version.attributes);
+    version.changes = fs::copy_state(parts_.volume, file).version.get();
     return status;
   }
 
