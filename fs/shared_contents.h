@@ -29,6 +29,7 @@ struct CopyState {
   Shared<uint64_t> version;  // The latest of the home's that this node has heard of.
   Shared<uint64_t> published_size;
   Shared<uint64_t> stored_bytes;  // On all nodes. What is unpublished may count twice.
+  Shared<uint64_t> dropped_at;    // What an older version's map gives to this node may be gone.
   Shared<Time> written;           // The time that the next publication brings, or 0.
 
   Shared<Line> valid;    // Where the copy reads as that version does, with this node's writes over it.

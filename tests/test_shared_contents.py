@@ -88,9 +88,12 @@ class Walk:
         self.nodes, self.random, self.span = nodes, random.Random(seed), span
         self.workers, self.model = opened(*nodes), Model(len(nodes))
 
+    def turn_to(self, node):
+        self.node, self.call = node, self.workers[node]
+        return self
+
     def step(self):
-        self.node = self.random.randrange(len(self.nodes))
-        self.call = self.workers[self.node]
+        self.turn_to(self.random.randrange(len(self.nodes)))
         unit = self.random.choice([1, 1, 4 * KIB, self.span // 4])
         at = self.random.randrange(self.span) // unit * unit
         length = self.random.randint(1, self.random.choice([3, 5000, self.span // 2]))
@@ -185,6 +188,7 @@ def test_nodes_agree_with_a_model_of_one_file_through_deaths_of_daemons(shared, 
         for _ in range(steps // len(nodes)):
             walk.step()
         node.kill_daemon()
+        walk.turn_to(nodes.index(node)).sync(0, 0)  # A daemon that starts may do so by itself.
     walk.finish()
 
 
@@ -207,8 +211,7 @@ def test_pieces_that_all_nodes_write_at_once_make_one_file(shared, width, count,
 
 def test_writes_send_nothing_until_a_sync_and_cached_reads_send_nothing(shared):
     a, b = shared(2, "--no-fuse")
-    reader, writer = opened(a, b)
-    reader, writer = writer, reader
+    writer, reader = opened(a, b)
     before = a.messages(), b.messages()
     writer(FILL, numbers=range(8), salt=1)
     assert (a.messages(), b.messages()) == before
@@ -319,6 +322,53 @@ def test_one_node_reads_a_file_that_is_larger_than_any_pool(shared):
     # The cache does not stand in the way of the node's own files.
     nodes[1].run('head -c 12M /dev/zero > "$HEADPOND_DIR/own"')
     assert wrong(workers[0], range(120)) == []
+
+
+def test_a_file_larger_than_all_pools_together_is_spilled_and_read(shared, tmp_path):
+    workers = opened(*shared(2, "--no-fuse", "--spill", tmp_path, size="64M"))
+    for rank, worker in enumerate(workers):
+        fill(worker, range(80 * rank, 80 * rank + 80))
+    fill(workers[1], [0, 5], salt=1000)
+    assert wrong(workers[0], range(160)) == [0, 5]
+    workers[0]("os.ftruncate(fd, (80 << 20) + 8); os.ftruncate(fd, (80 << 20) + 16)")
+    assert workers[1]("os.pread(fd, 99, 80 << 20)") == (81).to_bytes(16, "little")
+
+
+def test_reads_beside_overwrites_and_eviction_are_never_stale_or_zero(shared):
+    nodes = shared(3, "--no-fuse", size="64M")
+    nodes[2].run('head -c 44M /dev/zero > "$HEADPOND_DIR/ballast"')
+    first, second, *readers = opened(*nodes, nodes[2])
+    # Each word has its mebibyte's number and a turn. The last says which turn is complete.
+    turn = """
+        for n in range(24): os.pwrite(fd, struct.pack("II", n + 1, turn) * (1 << 17), n << 20)
+        os.fsync(fd); os.pwrite(fd, struct.pack("I", turn), 24 << 20); os.fsync(fd)
+    """
+    check = """
+        complete = 0
+        while complete < 8:
+            (complete,) = struct.unpack("I", os.pread(fd, 4, 24 << 20))
+            for at in range(0, 24 << 20, size):
+                words = memoryview(os.pread(fd, size, at)).cast("I")
+                assert set(words[::1022]) == {(at >> 20) + 1} and min(words[1::1022]) >= complete, at
+    """
+    first(turn, turn=1)
+    for reader, size in zip(readers, [MIB, 64 * KIB]):
+        reader.send(check, size=size)
+    for number in range(2, 9):
+        (first, second)[number % 3 % 2](turn, turn=number)
+    for reader in readers:
+        reader.receive()
+
+
+def test_reading_back_a_nodes_own_pieces_fetches_nothing(shared):
+    nodes = shared(2, "--no-fuse")
+    workers = opened(*nodes)
+    for rank, worker in enumerate(workers):
+        worker("places = range(47 * rank, 400000, 94)", rank=rank)
+        worker("for at in places: os.pwrite(fd, b'%47d' % at, at)\nos.fsync(fd)")
+    for node, worker in zip(nodes, workers):
+        assert worker("all(os.pread(fd, 47, at) == b'%47d' % at for at in places)")
+        assert counted(node, "remote_bytes_read") == 0
 
 
 def test_bytes_that_another_node_has_overwritten_give_way(shared):

@@ -1,5 +1,6 @@
 #include "services/sharing/contents/contents.h"
 
+#include "fs/leasing.h"
 #include "services/sharing/contents/fetcher.h"
 #include "services/sharing/contents/home.h"
 #include "services/sharing/contents/publisher.h"
@@ -39,6 +40,7 @@ class Parts final : public Contents {
     services_.clear();
     fetcher_.stop();
     publisher_.stop();
+    evictor_.stop();
   }
 
   void on_first_loan(Node /*node*/, GlobalId id) override { home_.begin(id); }
@@ -97,7 +99,7 @@ class Parts final : public Contents {
 
   Status publish_all(Deadline deadline) override {
     Status first_error = 0;
-    for (const Node node : find_changed_files(context_.volume)) {
+    for (const Node node : fs::list_kept(context_.volume)) {
       if (const Status error = publish(node, deadline); first_error == 0) first_error = error;
     }
     return first_error;

@@ -1,5 +1,7 @@
 #include "services/sharing/contents/evictor.h"
 
+#include "services/daemon/log.h"
+
 namespace headpond::services::contents {
 namespace {
 
@@ -18,16 +20,44 @@ void clear_holes(File& file, OwnCopy& copy, const Ranges& holes, uint64_t versio
   for (const ByteRange& range : ranges) file.pages.accept(copy, range);
 }
 
-void Evictor::note_cached(Node node, ByteRange range, uint64_t bytes) {
-  const std::lock_guard lock(mutex_);
-  arrivals_.push_back({node, range, bytes});
-  cached_bytes_ += bytes;
-  // Those of files that have been removed must not count as room for long.
+Evictor::Evictor(Context& context, Files& files, Locator& locator)
+    : context_(context),
+      files_(files),
+      locator_(locator),
+      watcher_([this](const std::stop_token& stop) { watch(stop); }) {}
+
+// A program's call that finds the pool full has the cache dropped. The daemon's own steps cannot wait for
+// that.
+void Evictor::watch(const std::stop_token& stop) {
+  constexpr std::chrono::milliseconds kPause{250};
+  for (std::unique_lock lock(mutex_); arrived_.wait(lock, stop, [&] { return !arrivals_.empty(); });) {
+    arrived_.wait_for(lock, stop, kPause, [] { return false; });
+    if (stop.stop_requested()) return;
+    forget_the_gone();
+    lock.unlock();
+    try {
+      keep_room(0);
+    } catch (const Failure& failure) {
+      write_log(std::string("cannot drop cached bytes: ") + failure.what());
+    }
+    lock.lock();
+  }
+}
+
+// Requires the mutex. What removed files had must not count as room for long.
+void Evictor::forget_the_gone() {
   while (arrivals_.size() > kMaxArrivals ||
          (!arrivals_.empty() && !is_known_file(context_.volume, arrivals_.front().node))) {
     cached_bytes_ -= arrivals_.front().bytes;
     arrivals_.pop_front();
   }
+}
+
+void Evictor::note_cached(Node node, ByteRange range, uint64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  arrivals_.push_back({node, range, bytes});
+  cached_bytes_ += bytes;
+  if (arrivals_.size() == 1) arrived_.notify_one();
 }
 
 uint64_t Evictor::room() const {
@@ -40,7 +70,6 @@ uint64_t Evictor::drop(File& file, const Ranges& ranges, uint64_t version) {
   Ranges unclaimed;
   for (const ByteRange& range : ranges) file.claimed.subtract(range, unclaimed, [](bool) { return true; });
   if (unclaimed.empty()) return 0;
-  file.dropped_at = copy.version();
   uint64_t freed = 0;
   for (const ByteRange& range : copy.drop(unclaimed, version, freed)) file.cached.erase(range);
   context_.dropped_bytes += freed;

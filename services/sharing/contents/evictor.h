@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <thread>
 
 #include "services/sharing/contents/locator.h"
 
@@ -11,10 +12,11 @@ namespace headpond::services::contents {
 // those go in the order in which they came.
 class Evictor {
  public:
-  Evictor(Context& context, Files& files, Locator& locator)
-      : context_(context), files_(files), locator_(locator) {}
+  Evictor(Context& context, Files& files, Locator& locator);
+  void stop() { watcher_ = {}; }
 
   void note_cached(Node node, ByteRange range, uint64_t bytes);
+  uint64_t free_bytes() const { return context_.volume.size_bytes() - context_.volume.used_bytes(); }
   uint64_t room() const;  // That cached bytes may have in all.
 
   // Before so many bytes are fetched. It leaves the later half of the cache, which may not have been read
@@ -33,7 +35,8 @@ class Evictor {
     uint64_t bytes;
   };
 
-  uint64_t free_bytes() const { return context_.volume.size_bytes() - context_.volume.used_bytes(); }
+  void forget_the_gone();
+  void watch(const std::stop_token& stop);
   uint64_t drop_oldest(uint64_t bytes, size_t& budget);
   uint64_t drop(File& file, const Ranges& ranges, uint64_t version);
   uint64_t sweep(File& file, bool asks_home, Deadline deadline);
@@ -45,6 +48,8 @@ class Evictor {
   std::mutex mutex_;
   std::deque<Arrival> arrivals_;
   std::atomic<uint64_t> cached_bytes_ = 0;  // At most.
+  std::condition_variable_any arrived_;
+  std::jthread watcher_;
 };
 
 // Requires the file's mutex. Makes holes of ranges that the map of `version` has nothing in. See OwnCopy.

@@ -79,13 +79,14 @@ Fetcher::Plan Fetcher::make_plan(File& file, OwnCopy& copy, ByteRange range, Dea
 }
 
 // Requires the file's mutex.
-void Fetcher::land(File& file, OwnCopy& copy, const Plan& plan, const char* bytes, Progress& progress) {
+void Fetcher::land(File& file, OwnCopy& copy, const Plan& plan, Progress& progress) {
   const uint64_t version = plan.window->standing.version;
   for (const ByteRange& range : not_overtaken(file, plan.all, progress.end, version)) {
     file.cached.erase(range);
     file.pages.collect(copy, range);
     ByteRange rest = range;
-    const Status error = copy.cache(rest, bytes + (range.first - plan.range.first));
+    if (plan.run && range == plan.range && plan.run->give_to(copy, range.first)) rest.first = range.end;
+    const Status error = copy.cache(rest, plan.buffer + (range.first - plan.range.first));
     file.pages.accept(copy, range);
     plan.window->pieces.for_each({range.first, rest.first}, [&](ByteRange part, const Origin& origin) {
       file.cached.assign(part, origin.stamp);
@@ -125,14 +126,18 @@ Progress Fetcher::bring(File& file, ByteRange range, Deadline deadline, Ready& r
   OwnCopy copy(context_.volume, file.node);
   const Claim claim(file, range, deadline);
   const uint64_t drops = copy.state().drops.get();
-  const Plan plan = make_plan(file, copy, claim.range(), deadline);
+  Plan plan = make_plan(file, copy, claim.range(), deadline);
   const Standing& standing = plan.window->standing;
   Progress progress{plan.range.end};
-  char* bytes = nullptr;
   if (plan.bytes != 0) {
     evictor_.keep_room(plan.bytes);
-    bytes = transfer_buffer();
-    progress = pull_bytes(context_, files_, file, standing.version, plan.wanted, plan.range, bytes, deadline);
+    // A run takes twice its size for a moment.
+    if (plan.bytes == fs::kChunkBytes && evictor_.free_bytes() >= 3 * fs::kChunkBytes)
+      plan.run = std::make_unique<FreshRun>(context_.volume);
+    if (plan.run && plan.run->bytes() == nullptr) plan.run.reset();
+    plan.buffer = plan.run ? plan.run->bytes() : transfer_buffer();
+    progress =
+        pull_bytes(context_, files_, file, standing.version, plan.wanted, plan.range, plan.buffer, deadline);
   }
   if (progress.error == ESTALE &&
       locator_.ask_home(file, plan.range.first, deadline)->standing.version == standing.version) {
@@ -141,7 +146,7 @@ Progress Fetcher::bring(File& file, ByteRange range, Deadline deadline, Ready& r
 
   const std::lock_guard lock(file.mutex);
   ready.drops = copy.state().drops.get();
-  land(file, copy, plan, bytes, progress);
+  land(file, copy, plan, progress);
   if (plan.bytes == 0) validate_more(file, copy, plan);
   // What a later version has added to the copy is not covered, and nothing is if one may have cut it.
   const uint64_t size = copy.size_at(standing.version).value_or(ready.drops == drops ? standing.size : 0);
@@ -167,6 +172,19 @@ void Fetcher::fetch_ahead(const FileInUse& file, ByteRange range) {
     });
     if (!was_added) --jobs_;
   }
+}
+
+bool Fetcher::share_a_holder(File& file, uint64_t one, uint64_t other, Deadline deadline) {
+  const auto holder_of = [&](uint64_t offset) {
+    Seat seat = Seat::kNone;
+    locator_.window_at(file, offset, deadline)
+        ->pieces.for_each({offset, offset + 1}, [&](ByteRange, Origin origin) {
+          seat = origin.seat;
+          return false;
+        });
+    return seat;
+  };
+  return holder_of(one) == holder_of(other);
 }
 
 // A program that reads back what its node wrote may want nothing of what lies between.
@@ -211,8 +229,10 @@ Status Fetcher::fetch(const FileInUse& file, ByteRange wanted, Deadline deadline
       range.first = progress.end;
     } else if (progress.error == ENOSPC && evictor_.make_room(kMaxReadBytes, !has_made_room) != 0) {
       has_made_room = true;
-    } else if (range.first < wanted.first) {
+    } else if (range.first < wanted.first &&
+               (progress.error != EIO || !share_a_holder(*file, progress.end, wanted.first, deadline))) {
       range.first = wanted.first;  // What has failed was only near the read.
+      deadline = context_.patience();
     } else {
       return progress.error;
     }

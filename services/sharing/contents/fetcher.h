@@ -3,6 +3,7 @@
 
 #include "services/net/workers.h"
 #include "services/sharing/contents/evictor.h"
+#include "services/sharing/contents/fresh_run.h"
 #include "services/sharing/contents/transfers.h"
 
 namespace headpond::services::contents {
@@ -28,13 +29,16 @@ class Fetcher {
     std::map<Seat, Ranges> wanted;
     Ranges all;
     uint64_t bytes = 0;
+    char* buffer = nullptr;         // For the range.
+    std::unique_ptr<FreshRun> run;  // If that is in the pool.
   };
 
   bool validate_own(File& file, ByteRange wanted, Deadline deadline, Ready& ready);
+  bool share_a_holder(File& file, uint64_t one, uint64_t other, Deadline deadline);
   void fetch_ahead(const FileInUse& file, ByteRange range);
   Progress bring(File& file, ByteRange range, Deadline deadline, Ready& ready);
   Plan make_plan(File& file, OwnCopy& copy, ByteRange range, Deadline deadline);
-  void land(File& file, OwnCopy& copy, const Plan& plan, const char* bytes, Progress& progress);
+  void land(File& file, OwnCopy& copy, const Plan& plan, Progress& progress);
   void validate_more(File& file, OwnCopy& copy, const Plan& plan);
 
   Context& context_;

@@ -14,24 +14,6 @@ bool may_have_changes(const fs::Volume& volume, Node node) {
   return is_known_file(volume, node) && fs::copy_state(volume, {volume, node}).may_have_changes();
 }
 
-std::vector<Node> find_changed_files(const fs::Volume& volume) {
-  constexpr uint64_t kBlockInodes = fs::kBlockBytes / sizeof(fs::Inode);
-  std::vector<Node> nodes;
-  for (uint32_t index = 0; index < volume.layout().segment_count; ++index) {
-    const fs::Segment& segment = volume.segment(index);
-    const uint32_t end = segment.frontier.get() * fs::kBlocksPerChunk;
-    for (uint32_t block = segment.first_chunk * fs::kBlocksPerChunk; block < end; ++block) {
-      if (volume.block_class(block).get() != fs::Class::kInode) continue;
-      for (uint64_t number = block * kBlockInodes; number < (block + 1) * kBlockInodes; ++number) {
-        const fs::InodeId id{number};
-        const Node node = fs::make_node(id, volume.shadow(id).generation.get());
-        if (may_have_changes(volume, node)) nodes.push_back(node);
-      }
-    }
-  }
-  return nodes;
-}
-
 Files::Files(Context& context) : context_(context) {
   context.restore(Key::kCopy, 0,
                   [&](Node node, GlobalId id, uint64_t /*detail*/, const Numbers&) { add(node, id); });
@@ -47,10 +29,7 @@ Files::Files(Context& context) : context_(context) {
 
 FileInUse Files::add(Node node, GlobalId id) {
   FileInUse& file = files_[node];
-  if (!file) {
-    file = std::make_shared<File>(context_, node, id);
-    file->dropped_at = OwnCopy(context_.volume, node).version();  // By an earlier daemon, perhaps.
-  }
+  if (!file) file = std::make_shared<File>(context_, node, id);
   return file;
 }
 
@@ -64,7 +43,11 @@ FileInUse Files::use(Node node) {
     if (const auto found = files_.find(node); found != files_.end()) return found->second;
     file = add(node, id);
   }
-  context_.log.write({{key_of(Key::kCopy, id), ""}});
+  try {
+    context_.log.write({{key_of(Key::kCopy, id), ""}});
+  } catch (
+      const Failure&) {  // NOLINT(bugprone-empty-catch): it only tells the next daemon where to seek room.
+  }
   return file;
 }
 

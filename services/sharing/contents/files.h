@@ -17,8 +17,6 @@ struct File {
   const Node node;
   const GlobalId id;
   std::atomic<bool> has_ended = false;
-  // Bytes that a map older than this version shows as this node's may be gone.
-  std::atomic<uint64_t> dropped_at = 0;
   std::atomic<uint64_t> swept_at = 0;
   std::atomic<unsigned> notices = 0;  // That no publication has followed yet.
 
@@ -74,7 +72,6 @@ class Files {
 };
 
 bool is_known_file(const fs::Volume& volume, Node node);
-bool may_have_changes(const fs::Volume& volume, Node node);      // That are not published.
-std::vector<Node> find_changed_files(const fs::Volume& volume);  // Looks at every inode.
+bool may_have_changes(const fs::Volume& volume, Node node);  // That are not published.
 
 }  // namespace headpond::services::contents

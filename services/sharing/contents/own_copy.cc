@@ -1,7 +1,5 @@
 #include "services/sharing/contents/own_copy.h"
 
-#include <utility>
-
 #include "fs/extents.h"
 #include "fs/os.h"
 #include "fs/range_lock.h"
@@ -27,9 +25,7 @@ OwnCopy::OwnCopy(fs::Volume& volume, Node node)
       session_(session_of(volume)),
       file_(volume, node),
       state_(fs::copy_state(volume, file_)),
-      saw_own_copy_(std::exchange(session_.sees_own_copy(), true)) {}
-
-OwnCopy::~OwnCopy() { session_.sees_own_copy() = saw_own_copy_; }
+      scope_(session_) {}
 
 void OwnCopy::locked(fs::Callback<Status()> work) {
   check(fs::with_inode(session_, file_.node, [&](const fs::Handle& /*file*/) { return work(); }));
@@ -99,6 +95,7 @@ Status OwnCopy::take_standing(const Standing& standing, uint64_t continues) {
     state_.mark(0, CopyState::kAllValid);
     valid().clear();
   }
+  if (standing.size < state_.published_size.get()) state_.dropped_at.set(standing.version);
   state_.published_size.set(standing.size);
   if (const Status error = fit_size()) return error;
   const bool has_more = dirty().count() != 0;
@@ -284,6 +281,15 @@ Status OwnCopy::cache(ByteRange& range, const char* bytes) {
   return 0;
 }
 
+bool OwnCopy::reserve_chunk(uint64_t offset) {
+  const fs::ChangeScope change(session_);
+  const fs::LockScope locks(session_, file_.shadow->lock);
+  if (offset + fs::kChunkBytes > size() || file_.inode->data.get().kind() == fs::Extent::kInline)
+    return false;
+  return !fs::find_span(volume_, *file_.inode, offset).extent.is_zero() ||
+         fs::fill_hole(session_, *file_.inode, offset, fs::kChunkBytes) == 0;
+}
+
 void OwnCopy::clear(const Ranges& ranges, uint64_t at_version) {
   const auto stored = [&] {
     Ranges found;
@@ -328,6 +334,7 @@ Ranges OwnCopy::drop(const Ranges& ranges, uint64_t at_version, uint64_t& freed_
     if (dropped.empty()) return 0;
     state_.mark(0, CopyState::kAllValid);
     for (const ByteRange& range : dropped) valid().remove(range);
+    state_.dropped_at.set(version());
     state_.drops.set(state_.drops.get() + 1);
     for (const ByteRange& range : dropped) {
       const uint64_t before = file_.inode->allocated.get();

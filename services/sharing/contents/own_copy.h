@@ -11,8 +11,6 @@ namespace headpond::services::contents {
 class OwnCopy {
  public:
   OwnCopy(fs::Volume& volume, Node node);
-  OwnCopy(const OwnCopy&) = delete;
-  ~OwnCopy();
 
   const fs::Handle& file() const { return file_; }
   const fs::CopyState& state() const { return state_; }
@@ -58,6 +56,7 @@ class OwnCopy {
   Ranges data();  // Past the size too.
   // Moves `range.first` as far as it gets. ESTALE if the file has become shorter.
   Status cache(ByteRange& range, const char* bytes);
+  bool reserve_chunk(uint64_t offset);  // Gives it an extent, as far as it has none.
   // These ignore a `version` that is not the copy's, unless it is 0.
   void clear(const Ranges& ranges, uint64_t version);
   Status validate(const Ranges& ranges, uint64_t version);
@@ -84,7 +83,7 @@ class OwnCopy {
   fs::Session& session_;
   const fs::Handle file_;
   fs::CopyState& state_;
-  const bool saw_own_copy_;
+  const fs::OwnCopyScope scope_;
 };
 
 }  // namespace headpond::services::contents

@@ -17,14 +17,6 @@ bool is_past(Deadline deadline) { return std::chrono::steady_clock::now() >= dea
 
 }  // namespace
 
-Publisher::Publisher(Context& context, Files& files) : context_(context), files_(files) {
-  for (const Node node : find_changed_files(context.volume)) {
-    const OwnCopy copy(context.volume, node);
-    const FileInUse file = files.use(node);
-    if (file && copy.file().shadow->opens.get() == 0) publish_later(file, true);
-  }
-}
-
 template <typename Reply, typename Request>
 Reply Publisher::ask_home(File& file, Method method, Request& request, Deadline deadline) {
   write(file.id, *request.mutable_file());
@@ -75,9 +67,9 @@ Status Publisher::publish(File& file, ByteRange mapped, Deadline deadline) {
   return send_all(file, copy, deadline);
 }
 
-void Publisher::keep_publishing(File& file, bool pauses_first) {
+void Publisher::keep_publishing(File& file) {
   const auto is_over = [&] { return file.has_ended || context_.is_stopping(); };
-  for (bool pauses = pauses_first, has_complained = false;;) {
+  for (bool pauses = false, has_complained = false;;) {
     for (const Deadline until = deadline_in(1s); pauses && !is_over() && !is_past(until);)
       std::this_thread::sleep_for(10ms);
     if (is_over() || context_.seats.is_lost(file.id.home())) return;
@@ -93,10 +85,10 @@ void Publisher::keep_publishing(File& file, bool pauses_first) {
   }
 }
 
-void Publisher::publish_later(const FileInUse& file, bool pauses_first) {
+void Publisher::publish_later(const FileInUse& file) {
   if (file->notices++ != 0) return;
-  const bool was_added = workers_.add([this, node = file->node, pauses_first] {
-    if (const FileInUse again = files_.use(node)) keep_publishing(*again, pauses_first);
+  const bool was_added = workers_.add([this, node = file->node] {
+    if (const FileInUse again = files_.use(node)) keep_publishing(*again);
   });
   if (!was_added) file->notices = 0;
 }

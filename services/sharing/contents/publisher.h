@@ -10,13 +10,13 @@ namespace headpond::services::contents {
 // Any thread may use it. A call that fails throws.
 class Publisher {
  public:
-  Publisher(Context& context, Files& files);
+  Publisher(Context& context, Files& files) : context_(context), files_(files) {}
   void stop() { workers_.stop(); }
 
   // With the stores to mappings of `mapped`.
   Status publish(File& file, ByteRange mapped, Deadline deadline);
   // Returns at once, and tries for as long as it may help.
-  void publish_later(const FileInUse& file, bool pauses_first = false);
+  void publish_later(const FileInUse& file);
 
   // `change` needs only its kind and its numbers.
   Status reshape(File& file, wire::Change change, Deadline deadline);
@@ -28,7 +28,7 @@ class Publisher {
   template <typename Reply, typename Request>
   Reply ask_home(File& file, Method method, Request& request, Deadline deadline);
   Status send_all(File& file, OwnCopy& copy, Deadline deadline);
-  void keep_publishing(File& file, bool pauses_first);
+  void keep_publishing(File& file);
 
   Context& context_;
   Files& files_;

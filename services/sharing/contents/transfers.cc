@@ -69,8 +69,9 @@ wire::Bytes serve_bytes(Context& context, Files& files, const wire::Read& reques
     return reply;
   }
   OwnCopy copy(context.volume, file->node);
-  reply.set_error(request.version() < file->dropped_at ? ESTALE : send(copy, ranges, incoming, reply));
-  if (request.version() < file->dropped_at) reply.set_error(ESTALE);
+  reply.set_error(request.version() < copy.state().dropped_at.get() ? ESTALE
+                                                                    : send(copy, ranges, incoming, reply));
+  if (request.version() < copy.state().dropped_at.get()) reply.set_error(ESTALE);
   if (reply.error() == 0) context.served_bytes += bytes_in(ranges);
   return reply;
 }
