@@ -82,10 +82,11 @@ Result<uint64_t> read_directory(Session& session, Node node, uint64_t position,
                                 Callback<bool(const DirectoryEntry&)> take) {
   const Handle directory(session.volume(), node);
   Asker asker(session);
-  while (need_attributes(session, directory) != 0) {
-    if (const Status error = asker.ask_wanted()) return Error{error};
-  }
   const bool shared = is_shared(directory);
+  if (shared) {
+    if (const Status error = read_leased(asker, session, [&] { return need_attributes(session, directory); }))
+      return Error{error};
+  }
   const uint64_t start = position;
   const bool is_directory = S_ISDIR(unlocked_get(directory.inode->mode));  // Until alive() is asked.
   const bool removed = unlocked_get(directory.inode->links) == 0;

@@ -14,6 +14,7 @@ void notify(const Volume& volume, Node node) {
 }
 
 Status want_lease(Session& session, Lease lease, Node node, Need need, std::string_view name) {
+  if (!Handle(session.volume(), node).alive()) return ENOENT;
   return want(session, {Topic::kNames, raw(lease), node, {raw(need)}}, name);
 }
 

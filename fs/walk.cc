@@ -213,8 +213,9 @@ Status resolve_parent(Session& session, const Credentials& who, Path& path) {
 Result<size_t> read_link(Session& session, Node node, std::span<char> buffer) {
   const Handle link(session.volume(), node);
   // A link's target never changes, so it is enough to have had the lease.
-  for (Asker asker(session); need_attributes(session, link) != 0;) {
-    if (const Status error = asker.ask_wanted()) return Error{error};
+  if (has_any(link, Shadow::kLacksAttributes)) [[unlikely]] {
+    if (const Status error = read_leased(session, [&] { return need_attributes(session, link); }))
+      return Error{error};
   }
   const UnlockedRead unlocked;  // Until alive() is asked.
   const bool is_link = S_ISLNK(link.inode->mode.get());

@@ -173,3 +173,12 @@ def test_the_root_outlasts_its_home_and_then_its_heir(shared):
     nodes[2].kill_daemon()
     d("os.unlink('seen'); os.rename('c', 'moved')")
     assert c("sorted(os.listdir())") == ["moved", "new0", "new1"]
+
+
+def test_a_name_that_is_replaced_again_and_again_is_never_absent(three):
+    _, (a, b, c) = three
+    a("write('f', b'0')")
+    a.send("for i in range(300): write('new', b'0'); os.rename('new', 'f')")
+    b.send("for i in range(300): write('b', b'0'); os.rename('b', 'f')")
+    c("for i in range(300): os.stat('f'); assert read('f') == b'0'; os.chmod('f', 0o600)")
+    a.receive(), b.receive()

@@ -54,8 +54,10 @@ class LeaseOffice final : public Leases {
                               .inquiry = &inquiry};
     const auto lease = Lease(inquiry.ask.verb);
     if (lease > Lease::kEntry || applicant.need > Need::kToRemove) return EIO;
-    return lease == Lease::kEntry ? bring_entry(inquiry.ask.node, applicant)
-                                  : get(inquiry.ask.node, lease, inquiry.name, applicant);
+    const fs::Status status = lease == Lease::kEntry ? bring_entry(inquiry.ask.node, applicant)
+                                                     : get(inquiry.ask.node, lease, inquiry.name, applicant);
+    // The call starts again and sees for itself, since its name may lead to another inode by now.
+    return status == ENOENT && !fs::Handle(volume(), inquiry.ask.node).alive() ? 0 : status;
   }
 
   GlobalId id_of(fs::Node node) const override { return fs::global_id(volume(), node); }
