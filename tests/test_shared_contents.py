@@ -230,6 +230,18 @@ def test_writes_send_nothing_until_a_sync_and_cached_reads_send_nothing(shared):
     assert counted(b, "remote_bytes_read") == 9 * MIB
 
 
+def test_a_map_that_is_often_rewritten_outlasts_its_homes_daemon(shared):
+    a, b = shared(2, "--no-fuse")
+    home, writer = opened(a, b)
+    home("os.write(fd, b'.' * 6000); os.fsync(fd)")
+    for turn in range(12):
+        writer("for at in range(0, 6000, 2): os.pwrite(fd, mark, at)\nos.fsync(fd)", mark=b"%x" % turn)
+    writer(PUNCH, at=2000, length=2000)
+    a.kill_daemon()
+    for worker in (home, writer):
+        assert worker("read('f')") == b"b." * 1000 + bytes(2000) + b"b." * 1000
+
+
 def test_a_small_file_takes_one_message_to_read_once_it_is_open(shared):
     a, b = shared(2, "--no-fuse")
     a.run("echo hello > f")

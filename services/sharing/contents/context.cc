@@ -34,17 +34,17 @@ Context::Context(fs::Volume& its_volume, LeaseLog& its_log, Seats& its_seats, Le
 }
 
 void Context::restore(Key kind, size_t least_numbers, const Restore& visit) {
-  std::vector<LeaseLog::Change> records, gone;
+  std::map<Numbers, Numbers> records;
   log.for_each(std::string(1, fs::raw(kind)), [&](std::string_view key, std::string_view value) {
-    records.push_back({std::string(key), std::string(value)});
+    records[decode(key.substr(1), 3)] = decode(value, least_numbers);
   });
-  for (const auto& [key, value] : records) {
-    const Numbers name = decode(std::string_view(key).substr(1), 3);
+  std::vector<LeaseLog::Change> gone;
+  for (const auto& [name, numbers] : records) {
     const GlobalId id{name[0], name[1]};
     if (const Node node = leases.find(id); node != Node::kNone) {
-      visit(node, id, name[2], decode(value.value_or(""), least_numbers));
+      visit(node, id, name[2], numbers);
     } else {
-      gone.push_back({key, std::nullopt});
+      gone.push_back({key_of(kind, id, name[2]), std::nullopt});
     }
   }
   if (!gone.empty()) log.write(gone);

@@ -30,14 +30,7 @@ struct Window {
 };
 
 // The first bytes of keys in the log. All but the first go on with a GlobalId. See docs/format.md.
-enum class Key : char {
-  kStarts = 'g',
-  kCopy = 'h',
-  kHome = 'i',
-  kSequence = 'j',
-  kPiece = 'k',
-  kPages = 'l'
-};
+enum class Key : char { kStarts = 'g', kCopy = 'h', kHome = 'i', kSequence = 'j', kEdit = 'k', kPages = 'l' };
 
 using Numbers = std::vector<uint64_t>;
 std::string key_of(Key kind, GlobalId id, uint64_t detail = 0);
@@ -50,7 +43,8 @@ class Context {
   // Higher than any that this seat has had, once the log has been synced.
   uint64_t next_number() { return ++last_number_; }
 
-  // Visits the records of files that are still here, and erases the others. Throws if one is too short.
+  // Visits the records of files that are still here, by rising detail, and erases the others. Throws if one
+  // is too short.
   using Restore = std::function<void(Node node, GlobalId id, uint64_t detail, const Numbers& numbers)>;
   void restore(Key kind, size_t least_numbers, const Restore& visit);
 

@@ -35,13 +35,20 @@ class FileMap {
     uint64_t sequence = 0, stamp = 0;
   };
 
-  std::vector<LeaseLog::Change> records(const RangeMap<Origin>::Undo& touched) const;
+  // The log has the map as a series of edits. Each empties a range, and then adds pieces.
+  static Numbers start_edit(ByteRange cut) { return {cut.first, cut.end}; }
+  void log_edit(const Numbers& edit, std::vector<LeaseLog::Change> with);
+  void make_edit(const Numbers& edit);
+  void shorten_log();
+  LeaseLog::Change head(uint64_t size) const;
 
   Context& context_;
   const GlobalId id_;
   uint64_t version_ = 0, size_ = 0;
   RangeMap<Origin> pieces_;
   std::map<uint64_t, Latest> latest_;  // By twice the seat, plus one for what is no publication.
+  uint64_t first_edit_ = 0, next_edit_ = 0;
+  uint64_t logged_numbers_ = 0;
   Seat appender_ = Seat::kNone;
   uint64_t token_ = 0;
 };

@@ -15,8 +15,8 @@ constexpr std::chrono::seconds kMaxTellingTime{1};
 }  // namespace
 
 Home::Home(Context& context, Files& files) : context_(context), files_(files) {
-  for (const Key kind : {Key::kHome, Key::kPiece, Key::kSequence}) {
-    context.restore(kind, kind == Key::kSequence ? 2 : 3,
+  for (const Key kind : {Key::kHome, Key::kEdit, Key::kSequence}) {
+    context.restore(kind, kind == Key::kHome ? 3 : 2,
                     [&](Node /*node*/, GlobalId id, uint64_t detail, const Numbers& numbers) {
                       entry(id)->map.restore(kind, detail, numbers);
                     });

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <map>
-#include <optional>
 #include <vector>
 
 #include "fs/shared_contents_ranges.h"
@@ -36,7 +35,6 @@ class RangeMap {
     uint64_t end;
     Value value;
   };
-  using Undo = std::map<uint64_t, std::optional<Entry>>;  // What was at each key that has changed.
 
   bool empty() const { return entries_.empty(); }
   uint64_t bytes() const { return bytes_; }
@@ -66,46 +64,38 @@ class RangeMap {
     append(rest, {at, range.end});
   }
 
-  void erase(ByteRange range, Undo* undo = nullptr) {
-    if (is_empty(range)) return;
-    split(range.first, undo);
-    split(range.end, undo);
-    for (auto at = entries_.lower_bound(range.first); at != entries_.end() && at->first < range.end;)
-      put((at++)->first, std::nullopt, undo);
+  void erase(ByteRange range) {
+    if (!is_empty(range)) clear(range);
   }
 
-  void assign(ByteRange range, const Value& value, Undo* undo = nullptr) {
+  void assign(ByteRange range, const Value& value) {
     if (is_empty(range)) return;
-    erase(range, undo);
-    if (const auto next = entries_.lower_bound(range.first); next != entries_.begin()) {
-      const auto& [first, before] = *std::prev(next);
-      if (before.end == range.first && before.value == value) range.first = first;
+    const auto next = clear(range);
+    bytes_ += range.bytes();
+    if (next != entries_.begin()) {
+      Entry& before = std::prev(next)->second;
+      if (before.end == range.first && before.value == value) {
+        before.end = range.end;
+        return;
+      }
     }
-    put(range.first, Entry{range.end, value}, undo);
-  }
-
-  // One of entries(), as it was.
-  void restore(ByteRange range, const Value& value) { put(range.first, Entry{range.end, value}, nullptr); }
-
-  void roll_back(const Undo& undo) {
-    for (const auto& [first, entry] : undo) put(first, entry, nullptr);
+    entries_.emplace_hint(next, range.first, Entry{range.end, value});
   }
 
  private:
-  void put(uint64_t first, const std::optional<Entry>& entry, Undo* undo) {
-    std::optional<Entry> before;
-    if (const auto old = entries_.extract(first)) before = old.mapped();
-    if (undo != nullptr) undo->try_emplace(first, before);
-    bytes_ += (entry ? entry->end : first) - (before ? before->end : first);
-    if (entry) entries_.emplace(first, *entry);
-  }
-
-  void split(uint64_t offset, Undo* undo) {
-    const auto next = entries_.lower_bound(offset);
-    if (next == entries_.begin() || std::prev(next)->second.end <= offset) return;
-    const auto [first, whole] = *std::prev(next);
-    put(first, Entry{offset, whole.value}, undo);
-    put(offset, whole, undo);
+  // Gives the first entry after the range.
+  auto clear(ByteRange range) {
+    auto at = entries_.lower_bound(range.first);
+    if (at != entries_.begin() && std::prev(at)->second.end > range.first) {
+      Entry& before = std::prev(at)->second;
+      at = entries_.emplace_hint(at, range.first, before);
+      before.end = range.first;
+    }
+    for (; at != entries_.end() && at->first < range.end; at = entries_.erase(at)) {
+      if (at->second.end > range.end) entries_.emplace_hint(std::next(at), range.end, at->second);
+      bytes_ -= std::min(at->second.end, range.end) - at->first;
+    }
+    return at;
   }
 
   std::map<uint64_t, Entry> entries_;
