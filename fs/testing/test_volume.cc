@@ -36,6 +36,7 @@ std::string xattrs_of(User& user, Node node) {
 // Every entry in the pool must be found by its name, and directories must list no more than those.
 std::string index_faults(Volume& volume) {
   ScopedSession session(volume);
+  session.sees_own_copy() = true;
   const auto node_of = [&](InodeId id) { return make_node(id, volume.shadow(id).generation.get()); };
   uint64_t stored = 0, listed = 0;
   const auto list = [&](Node directory) {
