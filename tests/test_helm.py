@@ -114,6 +114,7 @@ def test_deleted_job_stages_out_the_shared_file_of_two_pods_that_spill(release):
         for copy in 1 2 3 4; do cat /data/table; done >large
         sha256sum <large >out/sum
         headpond status --json >out/status
+        if [ $index = 1 ]; then trap 'sleep 10; exit 1' TERM; fi
         touch /data/ready-$index
         await never
     """
