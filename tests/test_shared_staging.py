@@ -120,7 +120,7 @@ def test_small_files_go_to_other_nodes_once_the_pool_fills(shared, tmp_path):
 
 
 def test_round_trip_by_two_nodes_keeps_links_attributes_times_and_holes(shared, tmp_path):
-    nodes = shared(3, "--no-fuse")
+    nodes = shared(3)
     source = tmp_path / "source"
     (source / "a/b").mkdir(parents=True)
     for size in (0, 1, 4097, MIB + 1, 9 * MIB + 3):
@@ -312,7 +312,8 @@ def test_job_under_mpiexec_stages_once_before_all_programs_and_after_all(headpon
     """)
     rank = 'n=$PMI_RANK; export HEADPOND_RUNTIME_DIR=$HEADPOND_RUNTIME_DIR/$n HEADPOND_NODE=n$n; exec "$@"'
     launch = ["mpiexec.mpich", "-launcher", "fork", "-localhost", "127.0.0.1", "-n", 3]
-    launch += ["-hosts", "127.0.0.1,127.0.0.2,127.0.0.3", "sh", "-c", f'{rank} --mount "$PWD/m$n" -- sh program']
+    launch += ["-hosts", "127.0.0.1,127.0.0.2,127.0.0.3"]
+    launch += ["sh", "-c", f'{rank} --mount "$PWD/m$n" -- sh program']
     routes = ["--stage-in", f"source:{TREE}/in", "--stage-out", f"{TREE}/out:result"]
     options = ["--size", "64M", "--no-fuse", "--shared", "--summary", *routes]
     job = support.execute(*launch, "-", headpond.path, "run", *options, cwd=tmp_path)

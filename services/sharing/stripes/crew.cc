@@ -140,11 +140,10 @@ void Crew::call_off(Seat seat, Hand& hand) const {
   const CallOptions options{.deadline = file_.item.context().tally.cancelled ? deadline_in(kTimeToCallOff)
                                                                              : parts_.deadline()};
   try {
-    while (hand.token != 0 &&
-           parts_.seats.call<Standing>(seat, kPollMethod, poll, options).state() == Standing::AT_WORK) {
-      continue;
+    while (hand.token != 0) {
+      if (parts_.seats.call<Standing>(seat, kPollMethod, poll, options).state() != Standing::AT_WORK)
+        hand.token = 0;
     }
-    hand.token = 0;
   } catch (const Failure&) {
     return;  // It gives up by itself, or when it gets its next share of this draft.
   }
