@@ -1,5 +1,6 @@
 #include "fs/shared_contents.h"
 
+#include "fs/cooling.h"
 #include "fs/open_file.h"
 #include "fs/shared_contents_ranges.h"
 
@@ -142,7 +143,9 @@ Status want_cache_dropped(Session& session, uint64_t bytes) {
 }
 
 void drop_cached_bytes(Session& session) {
-  if (want_cache_dropped(session, kChunkBytes) == kWanted) Asker(session).ask_wanted();
+  // With no cold tier, this is the call's last chance, and how much it needs is not known here.
+  const uint64_t bytes = can_spill(session.volume()) ? kChunkBytes : session.volume().size_bytes();
+  if (want_cache_dropped(session, bytes) == kWanted) Asker(session).ask_wanted();
 }
 
 Status need_bytes(Session& session, const Handle& file, uint64_t first, uint64_t end) {
@@ -169,6 +172,12 @@ Status record_write(Session& session, const Handle& file, uint64_t first, uint64
   state.stored_bytes.set(state.stored_bytes.get() + (end - first));
   if (!privileged) state.mark(CopyState::kDropsSetId);
   return RangeList(session, state.dirty).add({first, end});
+}
+
+uint64_t written_run_before(Session& session, const Handle& file, uint64_t offset) {
+  if (offset == 0) return 0;
+  const ByteRange run = RangeList(session, copy_state(session.volume(), file).dirty).next(offset - 1);
+  return run.first < offset ? offset - run.first : 0;
 }
 
 Status admit_cached(Session& session, const Handle& file, uint64_t first, uint64_t end) {

@@ -97,6 +97,8 @@ Status admit_write(Session& session, const Handle& file, bool append);
 Status want_cache_dropped(Session& session, uint64_t bytes);  // For any file. 0 with no shared tree.
 // Once the bytes and the size are in place. ENOSPC if auxiliary state is full.
 Status record_write(Session& session, const Handle& file, uint64_t first, uint64_t end, bool privileged);
+// How much this node has written, and not published, with no gap up to `offset`.
+uint64_t written_run_before(Session& session, const Handle& file, uint64_t offset);
 
 // For any inode whose modification time a program sets: earlier writes must not move it again.
 inline void forget_write_time(const Volume& volume, const Handle& file) {

@@ -334,6 +334,7 @@ def test_one_node_reads_a_file_that_is_larger_than_any_pool(shared):
     # The cache does not stand in the way of the node's own files.
     nodes[1].run('head -c 12M /dev/zero > "$HEADPOND_DIR/own"')
     assert wrong(workers[0], range(120)) == []
+    nodes[0].run('fallocate -l 16M "$HEADPOND_DIR/own"')
 
 
 def test_a_file_larger_than_all_pools_together_is_spilled_and_read(shared, tmp_path):
