@@ -99,6 +99,9 @@ void free_storage(Session& session, AllocationList& list) {
       item.set(Allocation::kNone);
       continue;
     }
+    if (can_spill(volume) && class_of(piece) >= Class::kRun0) [[unlikely]] {
+      note_freed(volume, offset_of(piece));
+    }
     if (volume.replicated()) [[unlikely]] {
       wait_for_thaw(volume, offset_of(piece), bytes_of(class_of(piece)));
     }

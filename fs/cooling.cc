@@ -8,7 +8,7 @@ namespace headpond::fs {
 void note_read(const Volume& volume, Extent extent) {
   Shared<uint32_t>& warmth = warmth_of(volume, extent.offset());
   const uint32_t seen = warmth.get();
-  const uint32_t fresh = (seen & Warmth::kHandedOut) | Warmth::now();
+  const uint32_t fresh = (seen & (Warmth::kHandedOut | Warmth::kCopied)) | Warmth::now();
   if (seen != fresh && (seen & Warmth::kLeaving) == 0) warmth.replace(seen, fresh);
 }
 
@@ -17,8 +17,14 @@ void note_change(const Volume& volume, Extent extent) {
   for (const uint32_t now = Warmth::now();;) {
     const uint32_t seen = warmth.get();
     const uint32_t fresh = (seen & Warmth::kHandedOut) | now;
-    if (seen == fresh || warmth.replace(seen, fresh)) return;
+    if (seen != fresh && !warmth.replace(seen, fresh)) continue;
+    if ((seen & Warmth::kCopied) != 0) note_dropped(volume, 1);
+    return;
   }
+}
+
+void note_freed(const Volume& volume, Offset run) {
+  if ((warmth_of(volume, run).fetch_and(~Warmth::kCopied) & Warmth::kCopied) != 0) note_dropped(volume, 1);
 }
 
 void note_dropped(const Volume& volume, uint64_t spilled_bytes) {
@@ -63,7 +69,10 @@ uint64_t hand_out(const Volume& volume, Inode& inode, uint64_t first, uint64_t e
   while (first < end) {
     const Span span = find_span(volume, inode, first);
     if (span.extent.kind() == Extent::kSpilled) return first;
-    if (span.extent.is_run()) warmth_of(volume, span.extent.offset()).set(Warmth::kHandedOut | Warmth::now());
+    if (span.extent.is_run()) {
+      note_change(volume, span.extent);
+      warmth_of(volume, span.extent.offset()).fetch_or(Warmth::kHandedOut);
+    }
     first = span.end;
   }
   return end;

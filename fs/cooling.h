@@ -48,8 +48,9 @@ static_assert(sizeof(Cooling) <= kBlockBytes);
 struct Warmth {
   static constexpr uint32_t kHandedOut = 1U << 31;  // To a mapping or a loan, so it stays while its file has pins.
   static constexpr uint32_t kLeaving = 1U << 30;    // Being copied out. Below is a ticket, which a change removes.
-  static constexpr uint32_t kTimeMask = kLeaving - 1;
-  static constexpr uint32_t kOldest = kTimeMask / 2;  // An age: 26 days.
+  static constexpr uint32_t kCopied = 1U << 29;     // It is as it came back, so the spill file may still have it.
+  static constexpr uint32_t kTimeMask = kCopied - 1;
+  static constexpr uint32_t kOldest = kTimeMask / 2;  // An age: 13 days.
 
   static uint32_t now() { return static_cast<uint32_t>(os::now() >> 22) & kTimeMask; }
 
@@ -74,6 +75,7 @@ inline Shared<uint32_t>& warmth_of(const Volume& volume, Offset run) {
 void note_read(const Volume& volume, Extent extent);
 // Before its bytes are changed, by a caller that has the inode's lock or has announced its range.
 void note_change(const Volume& volume, Extent extent);
+void note_freed(const Volume& volume, Offset run);
 void note_dropped(const Volume& volume, uint64_t spilled_bytes);
 
 // Bytes of the spill file in a window. What is copied from them counts only if valid() is true afterwards.

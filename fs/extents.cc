@@ -168,6 +168,7 @@ Status regrow(Session& session, const Handle& file, uint64_t bytes) {
 Status split_leaf(Session& session, Shared<Extent>& link) {
   const Extent run = link.get();
   const Volume& volume = session.volume();
+  if (can_spill(volume) && run.is_run()) note_change(volume, run);
   return add_node(session, link, run.level(), [&](unsigned index) {
     const Extent part(run.kind(), run.level() - 1, run.offset() + index * level_bytes(run.level() - 1));
     if (can_spill(volume) && run.is_run()) warmth_of(volume, part.offset()).set(Warmth::now());

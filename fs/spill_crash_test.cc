@@ -42,7 +42,7 @@ void move_both_ways(SpillingVolume& test, User& daemon) {
   test.tier->move_out(daemon.session);
   test.tier->bring_back(daemon.session, Handle(test.volume(), *daemon.find("cold")), kBlockBytes, 0, end);
   test.tier->collect(daemon.session);
-  test.tier->move_out(daemon.session);
+  test.tier->move_out(daemon.session);  // To its copy.
 }
 
 // Nothing, if the volume is sound and all its space comes back once it is emptied.
@@ -87,7 +87,7 @@ TEST(SpillCrashes, APowerCutAtAnyStepOfTheMovesLosesNothing) {
   move_both_ways(test, user);
   after_sync = nullptr;
   recorder.note_moment();
-  ASSERT_EQ(files.size(), 3U);
+  ASSERT_EQ(files.size(), 2U);
 
   recovered.stop_daemon();
   recovered.close();
@@ -115,9 +115,13 @@ void race(const std::function<void(User&)>& call, const std::string& expected) {
     test.tier->collect(daemon.session);
     daemon.put("next", std::string(8 * kBlockBytes, '#'));
   };
-  for (const bool call_is_first : {true, false}) {
+  for (const auto& [call_is_first, has_copy] : {std::pair(true, true), {true, false}, {false, false}}) {
     for (uint64_t steps = 0;; steps += call_is_first || soaking() ? 1 : 23) {
       user.put("file", pattern(30'000));
+      if (has_copy) {
+        test.spill_all(user.session);
+        user.get("file");
+      }
       const bool met = call_is_first ? interleave(steps, own, moves) : interleave(steps, moves, own);
       if (!met) break;
       ASSERT_TRUE(user.get("file") == expected) << "after " << steps << " steps of " << call_is_first;

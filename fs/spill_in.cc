@@ -46,25 +46,23 @@ class Occupation {
 // Also 0 if the file has changed there meanwhile.
 Status ColdTier::read_in(Session& session, const Handle& file, const Span& span) {
   const Place place = Place::of(span.extent);
-  {
-    const Occupation occupation(places_, place);
-    if (!is_same(find_part(session, file, span.start, kMaxRunLevel), span)) return 0;
-    Transaction transaction(session);
-    const Offset run = transaction.allocate(span.extent.storage());
-    if (run == Offset::kNone) return kNoRun;
-    if (const Status error = file_->read(volume_.data(run), place)) return error;
-    volume_.media().flush(volume_.data(run), place.bytes());
-    if (write_back_range(volume_, run, place.bytes()) != 0) return EIO;
+  const Occupation occupation(places_, place);
+  if (!is_same(find_part(session, file, span.start, kMaxRunLevel), span)) return 0;
+  Transaction transaction(session);
+  const Offset run = transaction.allocate(span.extent.storage());
+  if (run == Offset::kNone) return kNoRun;
+  if (const Status error = file_->read(volume_.data(run), place)) return error;
+  volume_.media().flush(volume_.data(run), place.bytes());
+  if (write_back_range(volume_, run, place.bytes()) != 0) return EIO;
 
-    const LockScope locked(session, file.shadow->lock);
-    const Span now = span_at(volume_, file, span.start);
-    if (!is_same(now, span)) return 0;
-    begin_change(file.shadow->lock);  // For those who read it through a window.
-    transaction.set(*now.link, Extent(Extent::kLocal, span.extent.level(), run));
-    transaction.commit();
-  }
-  // Only now, or a collection could pass over the place as busy and not be repeated.
-  note_dropped(volume_, place.bytes());
+  const LockScope locked(session, file.shadow->lock);
+  const Span now = span_at(volume_, file, span.start);
+  if (!is_same(now, span)) return 0;
+  begin_change(file.shadow->lock);  // For those who read it through a window.
+  warmth_of(volume_, run).set(Warmth::kCopied | Warmth::now());
+  places_.keep_copy(run, place);
+  transaction.set(*now.link, Extent(Extent::kLocal, span.extent.level(), run));
+  transaction.commit();
   cooling_.bytes_in.fetch_add(place.bytes());
   return 0;
 }

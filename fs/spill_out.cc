@@ -44,6 +44,15 @@ Shared<Extent>* find_idle(Session& session, const Handle& file, uint64_t start, 
   return find_writer(session, file, start, has_end ? UINT64_MAX : span.end) == kNoIndex ? span.link : nullptr;
 }
 
+// Requires that the inode is locked, and marked as changing.
+void replace_run(Session& session, Shared<Extent>& link, Place place) {
+  const Extent run = link.get();
+  Transaction transaction(session);
+  transaction.set(link, Extent(run.has_bytes() ? Extent::kSpilled : Extent::kReserved, run.level(), Offset{place.first}));
+  transaction.retire(run);
+  transaction.commit_written_back();
+}
+
 }  // namespace
 
 // Requires the mutex of the coldest. One walk finds an eighth of the pool, which pays for it.
@@ -78,41 +87,41 @@ bool ColdTier::is_under_way(uint32_t warmth) {
   return tickets_.contains(warmth);
 }
 
-bool ColdTier::begin_move(Session& session, const Move& move, uint32_t ticket, bool if_used_since) {
+// A run that the spill file has a copy of leaves at once.
+void ColdTier::begin_move(Session& session, const Move& move, bool if_used_since, Batch& batch) {
   const Handle file(volume_, move.node);
   const LockScope locks(session);
-  if (!lock_soon(session, file.shadow->lock) || find_idle(session, file, move.start, move.extent) == nullptr)
-    return false;
+  if (!lock_soon(session, file.shadow->lock)) return;
+  Shared<Extent>* link = find_idle(session, file, move.start, move.extent);
   Shared<uint32_t>& warmth = warmth_of(volume_, move.extent.offset());
   const uint32_t seen = warmth.get();
-  if (is_held(file, seen) || (seen != move.warmth && !if_used_since)) return false;
-  warmth.set(ticket);
-  return true;
+  if (link == nullptr || is_held(file, seen) || (seen != move.warmth && !if_used_since)) return;
+  batch.bytes += level_bytes(move.extent.level());
+  begin_change(file.shadow->lock);  // Now, so that a walk which starts after use_copy sees the new extent.
+  const auto copy = (seen & Warmth::kCopied) != 0 ? places_.use_copy(move.extent.offset()) : std::nullopt;
+  warmth.set(batch.ticket);
+  if (!copy) return batch.moves.push_back(move);
+  replace_run(session, *link, *copy);
+  batch.any_left = true;
 }
 
-// Gives the ticket to a batch of the coldest. `are_any` says whether there were some to try.
-std::vector<ColdTier::Move> ColdTier::begin_batch(Session& session, uint32_t ticket, Urge urge, bool& are_any) {
+void ColdTier::begin_batch(Session& session, Urge urge, Batch& batch) {
   const std::lock_guard lock(coldest_mutex_);
   if (urge == Urge::kFirm) coldest_.clear();
-  std::vector<Move> moves;
-  uint64_t bytes = 0;
-  for (bool walked = false; bytes < batch_bytes(volume_) && moves.size() < kMaxBatchRuns;) {
-    if (coldest_.empty() && (!moves.empty() || walked)) break;
+  for (bool walked = false; batch.bytes < batch_bytes(volume_) && batch.moves.size() < kMaxBatchRuns;) {
+    if (coldest_.empty() && (batch.bytes != 0 || walked)) break;
     if (coldest_.empty()) {
       find_coldest(session);
       walked = true;
-      are_any = !coldest_.empty();
-      if (are_any && urge == Urge::kFirm) lock_soon(session, Handle(volume_, coldest_.front().node).shadow->drain);
+      batch.found_none = coldest_.empty();
+      if (!coldest_.empty() && urge == Urge::kFirm)
+        lock_soon(session, Handle(volume_, coldest_.front().node).shadow->drain);
       continue;
     }
     if (urge == Urge::kAheadOfNeed && age_of(coldest_.front().warmth, Warmth::now()) < kMinAgeAheadOfNeed) break;
-    if (begin_move(session, coldest_.front(), ticket, walked)) {
-      moves.push_back(coldest_.front());
-      bytes += level_bytes(moves.back().extent.level());
-    }
+    begin_move(session, coldest_.front(), walked, batch);
     coldest_.pop_front();
   }
-  return moves;
 }
 
 // `written` gets how many of the first moves have a whole copy.
@@ -151,20 +160,18 @@ bool ColdTier::finish_move(Session& session, const Move& move, uint32_t ticket) 
   Shared<Extent>* link = find_idle(session, file, move.start, move.extent);
   if (link == nullptr || warmth_of(volume_, move.extent.offset()).get() != ticket) return false;
   begin_change(file.shadow->lock);
-  Transaction transaction(session);
-  const Extent::Kind kind = move.extent.has_bytes() ? Extent::kSpilled : Extent::kReserved;
-  transaction.set(*link, Extent(kind, move.extent.level(), Offset{move.place.first}));
-  transaction.retire(move.extent);
-  transaction.commit_written_back();
-  if (kind == Extent::kSpilled) cooling_.bytes_out.fetch_add(move.place.bytes());
+  replace_run(session, *link, move.place);
+  if (move.extent.has_bytes()) cooling_.bytes_out.fetch_add(move.place.bytes());
   return true;
 }
 
 Status ColdTier::move_batch(Session& session, uint32_t ticket, Urge urge) {
   const LockScope locks(session);
-  bool are_any = true;
-  std::vector<Move> moves = begin_batch(session, ticket, urge, are_any);
-  if (moves.empty()) return are_any ? EAGAIN : ENOENT;
+  Batch batch{.ticket = ticket};
+  begin_batch(session, urge, batch);
+  if (batch.any_left) cooling_.departures.fetch_add(1);
+  std::vector<Move>& moves = batch.moves;
+  if (moves.empty()) return batch.any_left ? 0 : batch.found_none ? ENOENT : EAGAIN;
   std::vector<unsigned> levels(moves.size());
   std::ranges::transform(moves, levels.begin(), [](const Move& move) { return move.extent.level(); });
   const std::vector<Place> places = places_.take(levels);
@@ -192,9 +199,9 @@ Status ColdTier::move_batch(Session& session, uint32_t ticket, Urge urge) {
   }
   places_.leave(places, unused);
   // A collection passes over busy places, so it may have missed what was dropped as soon as it was spilled.
-  if (collections_ != collections) note_dropped(volume_, kBlockBytes);
+  if (collections_ != collections) note_dropped(volume_, 1);
   publish_use();
-  return any_left ? 0 : error != 0 ? error : EAGAIN;
+  return any_left || batch.any_left ? 0 : error != 0 ? error : EAGAIN;
 }
 
 Status ColdTier::move_out(Session& session, Urge urge) {
@@ -229,6 +236,7 @@ Status ColdTier::make_room(Session& session, uint64_t departures) {
     if (status == EAGAIN && std::chrono::steady_clock::now() < deadline) {
       if (++misses > 2) std::this_thread::sleep_for(1ms);
     } else if (status != ENOENT && std::exchange(may_collect, false)) {
+      if (places_.drop_copies([](Offset) { return true; })) note_dropped(volume_, 1);
       // Also waits for a collection that is under way.
       if (std::unique_lock lock(collect_mutex_); cooling_.dropped_bytes.get() == 0) continue;
       collect(session);

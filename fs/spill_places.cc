@@ -1,5 +1,7 @@
 #include "fs/spill_places.h"
 
+#include <utility>
+
 namespace headpond::fs {
 
 void append_place(std::vector<Place>& places, Place place) {
@@ -54,14 +56,44 @@ void SpillPlaces::leave(const std::vector<Place>& places, const std::vector<Plac
   left_.notify_all();
 }
 
-std::vector<Place> SpillPlaces::taken_and_idle() const {
+void SpillPlaces::keep_copy(Offset run, Place place) {
   const std::lock_guard lock(mutex_);
+  copy_bytes_ += place.bytes() - std::exchange(copies_[run], place).bytes();
+}
+
+std::optional<Place> SpillPlaces::use_copy(Offset run) {
+  const std::lock_guard lock(mutex_);
+  const auto copy = copies_.extract(run);
+  if (copy.empty()) return std::nullopt;
+  copy_bytes_ -= copy.mapped().bytes();
+  if (is_searching_) used_in_search_.push_back(copy.mapped());
+  return copy.mapped();
+}
+
+bool SpillPlaces::drop_copies(Callback<bool(Offset run)> is_stale) {
+  const std::lock_guard lock(mutex_);
+  return 0 != std::erase_if(copies_, [&](const auto& copy) {
+           if (!is_stale(copy.first)) return false;
+           copy_bytes_ -= copy.second.bytes();
+           return true;
+         });
+}
+
+std::vector<Place> SpillPlaces::begin_search() {
+  const std::lock_guard lock(mutex_);
+  is_searching_ = true;
   return without(without({{first_, end_}}, free_), {busy_.begin(), busy_.end()});
 }
 
-std::vector<Place> SpillPlaces::idle_among(const std::vector<Place>& places) const {
+std::vector<Place> SpillPlaces::end_search(const std::vector<Place>& unmet, bool& some_were_busy) {
   const std::lock_guard lock(mutex_);
-  return without(places, {busy_.begin(), busy_.end()});
+  is_searching_ = false;
+  std::vector<Place> kept = std::exchange(used_in_search_, {});
+  for (const auto& [run, place] : copies_) kept.push_back(place);
+  const std::vector<Place> unneeded = without(unmet, std::move(kept));
+  std::vector<Place> unused = without(unneeded, {busy_.begin(), busy_.end()});
+  some_were_busy = unused != unneeded;
+  return unused;
 }
 
 void SpillPlaces::give_back(const std::vector<Place>& places) {
@@ -89,6 +121,11 @@ void SpillPlaces::add_free(const std::vector<Place>& places) {
 uint64_t SpillPlaces::taken_bytes() const {
   const std::lock_guard lock(mutex_);
   return end_ - first_ - free_bytes_;
+}
+
+uint64_t SpillPlaces::copy_bytes() const {
+  const std::lock_guard lock(mutex_);
+  return copy_bytes_;
 }
 
 }  // namespace headpond::fs

@@ -3,7 +3,9 @@
 #pragma once
 
 #include <condition_variable>
+#include <map>
 #include <mutex>
+#include <optional>
 #include <set>
 
 #include "fs/spill_file.h"
@@ -27,11 +29,18 @@ class SpillPlaces {
   // Gives back the `unused` among them in the same step.
   void leave(const std::vector<Place>& places, const std::vector<Place>& unused);
 
-  std::vector<Place> taken_and_idle() const;
-  std::vector<Place> idle_among(const std::vector<Place>& places) const;
+  // What has been brought back keeps its place as a copy, so that it need not be written if it leaves unchanged.
+  void keep_copy(Offset run, Place place);
+  std::optional<Place> use_copy(Offset run);  // Just before an extent refers to it again.
+  bool drop_copies(Callback<bool(Offset run)> is_stale);  // Returns whether there were any.
+
+  // Before a walk: the places that are taken and idle. After it: which of those that it did not meet are unused.
+  std::vector<Place> begin_search();
+  std::vector<Place> end_search(const std::vector<Place>& unmet, bool& some_were_busy);
   void give_back(const std::vector<Place>& places);
 
   uint64_t taken_bytes() const;
+  uint64_t copy_bytes() const;
 
  private:
   void add_free(const std::vector<Place>& places);
@@ -44,6 +53,10 @@ class SpillPlaces {
   uint64_t free_bytes_ = 0;
   size_t first_fit_[kMaxRunLevel + 1] = {};  // No earlier one holds a run of that level.
   std::multiset<Place> busy_;
+  std::map<Offset, Place> copies_;
+  uint64_t copy_bytes_ = 0;
+  bool is_searching_ = false;
+  std::vector<Place> used_in_search_;  // Copies, which the walk may have passed as runs.
 };
 
 }  // namespace headpond::fs

@@ -106,6 +106,26 @@ TEST_F(Spilling, WhatIsOverwrittenAsAWholeIsNotReadFirst) {
   user_.close(file);
 }
 
+TEST_F(Spilling, WhatHasOnlyBeenReadIsNotWrittenAgain) {
+  user_.put("file", noise(24 * kMiB));
+  test_.spill_all(user_.session);
+  EXPECT_TRUE(user_.get("file") == noise(24 * kMiB));
+  test_.tier->collect(user_.session);
+  EXPECT_TRUE(user_.get("file") == noise(24 * kMiB));
+  EXPECT_EQ(cooling_of(test_.volume()).bytes_out.get(), 24 * kMiB);
+}
+
+TEST_F(Spilling, CopiesMakeWayInAFullDirectory) {
+  const FileLimit limit(8 * kMiB + kBlockBytes);
+  user_.put("read", noise(8 * kMiB));
+  test_.spill_all(user_.session);
+  user_.put("written", noise(4 * kMiB));
+  let_time_pass();
+  user_.get("read");
+  EXPECT_EQ(user_.put("more", noise(8 * kMiB)), 0);
+  EXPECT_TRUE(user_.get("read") == noise(8 * kMiB));
+}
+
 TEST_F(Spilling, AnAppendEndsThoughThePoolCannotHoldAllOfIt) {
   const Description held = *user_.open("held"), file = *user_.open("file", O_RDWR | O_CREAT | O_APPEND);
   ASSERT_EQ(pin(user_.session, held, user_.holder), 0);
@@ -307,6 +327,15 @@ TEST_F(Spilling, SeededCallsBesideAMoverMatchAModel) {
     }
   }
   EXPECT_GT(cooling_of(test_.volume()).bytes_in.get(), kMinPoolBytes);
+}
+
+TEST(SpillPlaces, ASearchKeepsACopyThatIsUsedMeanwhile) {
+  SpillPlaces places(kBlockBytes, 3 * kBlockBytes);
+  places.keep_copy(Offset{kChunkBytes}, {kBlockBytes, 2 * kBlockBytes});
+  const std::vector<Place> unmet = places.begin_search();
+  ASSERT_TRUE(places.use_copy(Offset{kChunkBytes}));
+  bool some_were_busy = false;
+  EXPECT_THAT(places.end_search(unmet, some_were_busy), ::testing::ElementsAre(Place{2 * kBlockBytes, 3 * kBlockBytes}));
 }
 
 class SpilledPool : public ::testing::Test {

@@ -155,31 +155,36 @@ void ColdTier::close(Session& session) {
     ::unlink(path().c_str());
     return forget_file(session);
   }
+  places_.drop_copies([](Offset) { return true; });
   collect(session);
   renew_token(session);
   cooling_.active.set(0);
 }
 
+// Copies count as room, since they make way.
 void ColdTier::publish_use() {
   const std::lock_guard lock(use_mutex_);
-  cooling_.taken_bytes.set(places_.taken_bytes());
-  measure_room();
+  const uint64_t copy_bytes = places_.copy_bytes();
+  const uint64_t taken_bytes = places_.taken_bytes();
+  cooling_.taken_bytes.set(taken_bytes - std::min(taken_bytes, copy_bytes));
+  cooling_.room_bytes.set(file_->room_bytes() + copy_bytes);
 }
 
-// Only this object makes spilled extents, and never at a place that is taken. So one that was idle before the
-// walk, and that the walk did not meet, is unused for good.
+// Only this object makes spilled extents, at a free place or a copy's. So any other place that was idle before
+// the walk, and that the walk did not meet, is unused for good.
 uint64_t ColdTier::collect(Session& session) {
   const std::lock_guard lock(collect_mutex_);
   const uint64_t dropped = cooling_.dropped_bytes.get();
   ++collections_;
-  const std::vector<Place> taken = places_.taken_and_idle();
+  places_.drop_copies([&](Offset run) { return (warmth_of(volume_, run).get() & Warmth::kCopied) == 0; });
+  const std::vector<Place> taken = places_.begin_search();
   std::vector<Place> used;
   const bool whole = taken.empty() || for_each_leaf(session, [&](const Handle& /*file*/, const Span& span) {
     if (span.extent.is_cold()) append_place(used, Place::of(span.extent));
   });
+  bool some_were_busy = false;
+  const std::vector<Place> unused = places_.end_search(without(taken, std::move(used)), some_were_busy);
   if (!whole) return 0;
-  const std::vector<Place> unmet = without(taken, std::move(used));
-  const std::vector<Place> unused = places_.idle_among(unmet);
   // After a power cut, a file pool must not refer to them either.
   if (!unused.empty() && volume_.write_back() != 0) return 0;
 
@@ -198,7 +203,7 @@ uint64_t ColdTier::collect(Session& session) {
   }
   places_.give_back(unused);
   cooling_.dropped_bytes.fetch_add(-dropped);
-  if (unused != unmet) note_dropped(volume_, kBlockBytes);  // So that there is another walk.
+  if (some_were_busy) note_dropped(volume_, 1);  // So that there is another walk.
   publish_use();
   return bytes;
 }

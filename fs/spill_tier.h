@@ -49,7 +49,7 @@ class ColdTier {
 
   // Gives back the places that nothing refers to. Returns their bytes.
   uint64_t collect(Session& session);
-  void measure_room() { cooling_.room_bytes.set(file_->room_bytes()); }
+  void publish_use();  // In Cooling, with the room that the directory has now.
 
  private:
   struct Move {
@@ -61,14 +61,21 @@ class ColdTier {
     Place place;
   };
 
+  struct Batch {
+    uint32_t ticket;
+    std::vector<Move> moves;  // That have the ticket.
+    uint64_t bytes = 0;
+    bool any_left = false;
+    bool found_none = false;  // Not even one to try.
+  };
+
   ColdTier(Volume& volume, std::unique_ptr<SpillFile> file);
   Status renew_token(Session& session);
-  void publish_use();
 
   void find_coldest(Session& session);
   bool is_under_way(uint32_t warmth);
-  bool begin_move(Session& session, const Move& move, uint32_t ticket, bool if_used_since);
-  std::vector<Move> begin_batch(Session& session, uint32_t ticket, Urge urge, bool& are_any);
+  void begin_move(Session& session, const Move& move, bool if_used_since, Batch& batch);
+  void begin_batch(Session& session, Urge urge, Batch& batch);
   Status write_out(std::span<const Move> moves, size_t& written);
   bool finish_move(Session& session, const Move& move, uint32_t ticket);
   Status move_batch(Session& session, uint32_t ticket, Urge urge);

@@ -202,10 +202,9 @@ class Write {
 
     Transaction transaction(session_);
     const Offset run = transaction.allocate(span.extent.storage());
-    if (run == Offset::kNone) {  // If there is room, but in shorter runs, the daemon finds those.
-      return volume_.size_bytes() - volume_.used_bytes() < bytes + kChunkBytes
-                 ? ENOSPC
-                 : want_spilled(session_, SpillVerb::kBringBack, file_, at, span.end);
+    if (run == Offset::kNone) {
+      const bool has_shorter_runs = volume_.size_bytes() - volume_.used_bytes() >= bytes + kChunkBytes;
+      return has_shorter_runs && bytes > kBlockBytes ? split_leaf(session_, *span.link) : ENOSPC;
     }
     BufferCursor source = buffers_;
     source.advance(at - offset_, [](const char*, uint64_t, uint64_t) {});
@@ -224,8 +223,10 @@ class Write {
   uint64_t worth_taking(uint64_t at) const {
     const uint64_t needed = round_up(end_, kBlockBytes) - round_down(at, kBlockBytes);
     const uint64_t size = inode_.size.get();
-    if (is_known(file_) && !append_) return needed;  // What follows may be another node's part.
-    return offset_ <= size && at >= size ? std::max(needed, inode_.allocated.get() / 8) : needed;
+    if (offset_ > size || at < size) return needed;
+    // What follows may be another node's part.
+    if (is_known(file_) && !append_) return std::max(needed, written_run_before(session_, file_, offset_) / 8);
+    return std::max(needed, inode_.allocated.get() / 8);
   }
 
   template <typename Visit>

@@ -58,6 +58,7 @@ class RunningSpill final : public Spill {
   }
 
   SpillStatus status() const override {
+    tier_->publish_use();
     return {tier_->path(), cooling_.spilled_bytes(), cooling_.room_bytes.get(), cooling_.bytes_out.get(),
             cooling_.bytes_in.get()};
   }
@@ -134,7 +135,7 @@ class RunningSpill final : public Spill {
     for (uint32_t rung = cooling_.doorbell.get(); !stopping_; rung = cooling_.doorbell.get()) {
       if (cooling_.dropped_bytes.get() == 0) {
         fs::os::wait(cooling_.doorbell, rung, &kMeasuringPeriod);
-        tier_->measure_room();
+        tier_->publish_use();
         continue;
       }
       const Clock::time_point start = Clock::now();
