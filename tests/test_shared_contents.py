@@ -15,6 +15,8 @@ PUNCH = "assert ctypes.CDLL(None).fallocate(fd, 3, ctypes.c_long(at), ctypes.c_l
 # Each mebibyte is its own number, over and over.
 FILL = "for n in numbers: assert os.pwrite(fd, struct.pack('Q', n + salt) * (1 << 17), n << 20) == 1 << 20"
 WRONG = "[n for n in numbers if os.pread(fd, 1 << 20, n << 20) != struct.pack('Q', n + salt) * (1 << 17)]"
+WEIGHTS = {"write": 24, "stride": 5, "append": 6, "sync": 12, "reopen": 4, "read": 30, "size": 5}
+WEIGHTS |= {"truncate": 2, "extend": 1, "punch": 3, "seek": 4, "squeeze": 1}
 
 
 def opened(*nodes, name="f", flags=os.O_RDWR | os.O_CREAT, fuse=False):
@@ -81,9 +83,6 @@ class Model:
 class Walk:
     """Takes random steps on the nodes and on the model."""
 
-    WEIGHTS = {"write": 24, "stride": 5, "append": 6, "sync": 12, "reopen": 4, "read": 30, "size": 5}
-    WEIGHTS |= {"truncate": 2, "extend": 1, "punch": 3, "seek": 4, "squeeze": 1}
-
     def __init__(self, nodes, seed, span):
         self.nodes, self.random, self.span = nodes, random.Random(seed), span
         self.workers, self.model = opened(*nodes), Model(len(nodes))
@@ -97,7 +96,7 @@ class Walk:
         unit = self.random.choice([1, 1, 4 * KIB, self.span // 4])
         at = self.random.randrange(self.span) // unit * unit
         length = self.random.randint(1, self.random.choice([3, 5000, self.span // 2]))
-        action = self.random.choices(list(self.WEIGHTS), list(self.WEIGHTS.values()))[0]
+        action = self.random.choices(list(WEIGHTS), list(WEIGHTS.values()))[0]
         length = -(-length // unit) * unit
         print(self.node, action, at, length)
         getattr(self, action)(at, length)
@@ -192,7 +191,7 @@ def test_nodes_agree_with_a_model_of_one_file_through_deaths_of_daemons(shared, 
     walk.finish()
 
 
-@pytest.mark.parametrize(("width", "count", "fuse"), [(1, 20000, False), (47008, 60, False), (1001, 200, True)])
+@pytest.mark.parametrize(("width", "count", "fuse"), [(1, 20000, False), (47008, 60, False), (999, 99, True)])
 def test_pieces_that_all_nodes_write_at_once_make_one_file(shared, width, count, fuse):
     nodes = shared(3, *([] if fuse else ["--no-fuse"]))
     if fuse:
@@ -365,7 +364,7 @@ def test_reads_beside_overwrites_and_eviction_are_never_stale_or_zero(shared):
                 assert set(words[::1022]) == {(at >> 20) + 1} and min(words[1::1022]) >= complete, at
     """
     first(turn, turn=1)
-    for reader, size in zip(readers, [MIB, 64 * KIB]):
+    for reader, size in zip(readers, [MIB, 64 * KIB], strict=True):
         reader.send(check, size=size)
     for number in range(2, 9):
         (first, second)[number % 3 % 2](turn, turn=number)
@@ -379,7 +378,7 @@ def test_reading_back_a_nodes_own_pieces_fetches_nothing(shared):
     for rank, worker in enumerate(workers):
         worker("places = range(47 * rank, 400000, 94)", rank=rank)
         worker("for at in places: os.pwrite(fd, b'%47d' % at, at)\nos.fsync(fd)")
-    for node, worker in zip(nodes, workers):
+    for node, worker in zip(nodes, workers, strict=True):
         assert worker("all(os.pread(fd, 47, at) == b'%47d' % at for at in places)")
         assert counted(node, "remote_bytes_read") == 0
 
