@@ -8,6 +8,8 @@ target_link_libraries(bench_worker PUBLIC Threads::Threads)
 add_executable(posix-bench
   copy.cc data_rows.cc fxmark.cc main.cc mixes.cc name_rows.cc overhead_rows.cc scale.cc small_files.cc sync_rows.cc)
 target_link_libraries(posix-bench PRIVATE bench_worker ${CMAKE_DL_LIBS})
+add_executable(node-bench node.cc)
+target_link_libraries(node-bench PRIVATE bench_worker)
 add_executable(survivors-bench survivors.cc)
 
 find_library(LEVELDB_LIBRARY leveldb)

@@ -29,6 +29,7 @@ class Settings:
     rows: list[str]
     targets: list[str]
     unrepeated_targets: list[str]
+    transports: list[str]
     processes: list[int]
     calls_processes: list[int]
     layouts: list[str]

@@ -35,6 +35,7 @@ class Place:
     settings: Settings
     directory: str
     variables: dict[str, str] = field(default_factory=dict)
+    entry: tuple[str, ...] = ()  # What goes before a rank's command, to put it on the place's node.
 
     def run(self, *command: object, **variables: str) -> str:
         return output_of(*command, env=self.variables | variables)
@@ -52,6 +53,12 @@ class Place:
 def warm_memory(mib: int) -> None:
     """A hypervisor may take back memory that has lain free, and the next to touch it would pay for that."""
     mmap.mmap(-1, mib * MIB, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
+
+
+def prepare_memory(mib: int) -> None:
+    if mib * MIB > available_memory():
+        raise BenchError(f"this needs {mib:,} MiB of free memory: ask for less work, as with --shrink")
+    warm_memory(mib)
 
 
 def buffer_report(settings: Settings, command: str) -> Any:
@@ -81,9 +88,7 @@ def place(
     settings: Settings, target: str, pool_mib: int, transfer_bytes: int = 4096, files: int = 0
 ) -> Iterator[Place]:
     """`pool_mib` is the room that the work needs. UnifyFS has to be told the rest."""
-    if pool_mib * MIB > available_memory():
-        raise BenchError(f"this needs {pool_mib:,} MiB of free memory: ask for less work, as with --shrink")
-    warm_memory(pool_mib)
+    prepare_memory(pool_mib)
     if target in BUFFERS:
         options = ["--size", f"{pool_mib}M"] + ["--prefault"] * (target != "headpond")
         with buffer(settings, *options, flush=target == "pmem") as inside:

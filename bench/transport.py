@@ -3,7 +3,9 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from measure import MIB, CannotRunError, output_of
+from measure import MIB, CannotRunError, Settings, output_of
+
+TRANSPORTS = ("margo:na+sm", "margo:ofi+tcp", "grpc")
 
 
 class Bare(NamedTuple):
@@ -21,17 +23,12 @@ class Bare(NamedTuple):
         return MIB * 1e9 / min(self.rows[row] for row in ("pull", "pull-2", "push"))
 
 
-def transports(build: Path) -> list[str]:
-    """Those that were built, as --transport names them."""
-    kinds = {"margo": ["margo:na+sm", "margo:ofi+tcp"], "grpc": ["grpc"]}
-    found = [
-        name
-        for kind, names in kinds.items()
-        if (build / f"lib/headpond/{kind}.so").exists()
-        for name in names
-    ]
+def transports(settings: Settings) -> list[str]:
+    """Those that were asked for and built."""
+    modules = settings.build / "lib/headpond"
+    found = [name for name in settings.transports if (modules / f"{name.split(':')[0]}.so").exists()]
     if not found:
-        raise CannotRunError("Headpond was built with neither Margo nor gRPC")
+        raise CannotRunError(f"Headpond was built with none of {', '.join(settings.transports)}")
     return found
 
 

@@ -147,6 +147,22 @@ def test_the_deep_tree_has_all_its_files_at_that_depth(tmpfs_dir):
     assert Counter(len(path.relative_to(top).parts) for path in top.rglob("file.*")) == {4: 1234}
 
 
+def test_one_wrong_bit_fails_the_check_of_a_file_that_nodes_wrote(tmpfs_dir):
+    def node_bench(action, *numbers, **keywords):
+        words = [support.built("bin/node-bench"), action, tmpfs_dir / "data", *numbers]
+        return support.execute("sh", "-c", 'echo 0 | "$@"', "-", *words, **keywords)
+
+    node_bench("write", 3, 47_008, 2, 2)
+    assert "wrong bytes" in node_bench("check", 6, 47_008, status=1).stderr
+    node_bench("write", 3, 47_008, 1, 2)
+    node_bench("check", 6, 47_008)
+    with (tmpfs_dir / "data").open("r+b") as file:
+        byte = file.read(100_001)[-1]
+        file.seek(100_000)
+        file.write(bytes([byte ^ 1]))
+    assert "wrong bytes" in node_bench("check", 6, 47_008, status=1).stderr
+
+
 def quick_report(tmp_path, *options):
     drive("--quick", *options, "--json", tmp_path / "out.json")
     return json.loads((tmp_path / "out.json").read_text())
@@ -154,18 +170,23 @@ def quick_report(tmp_path, *options):
 
 def test_every_suite_runs_and_leaves_nothing(headpond, tmpfs_dir, tmp_path):
     options = ["--suites", "all", "--rows", "stat", "--files", 100, "--tmpfs", tmpfs_dir, "--", "--no-fuse"]
-    drive("--quick", "--json", tmp_path / "out.json", *options)
+    drive("--quick", "--json", tmp_path / "out.json", "--html", tmp_path / "out.html", *options)
     report = json.loads((tmp_path / "out.json").read_text())
 
     missing = {name for name in ["ior", "mdtest"] if not shutil.which(name)}
+    missing |= {f"shared-{name}" for name in missing}
     if not json.loads(headpond("doctor", "--json").stdout)["gate"]["available"]:
         missing.add("gate")
     assert {name for name, suite in report["suites"].items() if suite["not_run"]} == missing
     assert {result["suite"] for result in report["results"]} == report["suites"].keys() - missing
     assert all(result["median_ns"] > 0 for result in report["results"])
     with_goals = {"calls", "large", "scale", "recovery", "tar", "replication", "spread", "takeover"}
-    with_goals |= {"gate", "verify", "counting"} - missing
+    with_goals |= {"gate", "verify", "counting", "spill"} - missing
+    with_goals |= {"shared", "shared-data", "shared-names"}
     assert {goal["suite"] for goal in report["goals"]} == with_goals
+    sections = (tmp_path / "out.html").read_text().split('<h2 id="shared')[1:]
+    assert len(sections) == 5
+    assert all("Not run" in section or ("<svg" in section and "emulated" in section) for section in sections)
     assert not list(tmpfs_dir.iterdir())
     assert json.loads(headpond("list", "--json").stdout) == []
 

@@ -14,6 +14,13 @@ DATA_MIB = 512
 LESS_DATA = {"fuse": 8, "disk": 8}
 
 
+def rates_in(summary: Path, ranks: int, each_mib: int) -> dict[str, float]:
+    results = json.loads(summary.read_text())["summary"]
+    for result in results:
+        expect("IOR's ranks and MiB", (result["numTasks"], result["xsizeMiB"]), (ranks, ranks * each_mib))
+    return {result["operation"]: 1e9 / result["bwMeanMIB"] for result in results}
+
+
 def trial(settings: Settings, ranks: int, layout: str, target: str) -> dict[str, float]:
     each_mib = settings.shrunk(DATA_MIB // LESS_DATA.get(target, 1) // ranks)
     # -e syncs within the timed write. -W compares all that was written, in a pass of its own.
@@ -26,10 +33,7 @@ def trial(settings: Settings, ranks: int, layout: str, target: str) -> dict[str,
         summary = Path(scratch, "summary")
         options += ["-O", "summaryFormat=JSON", "-O", f"summaryFile={summary}"]
         run_ranks(here, ranks, "ior", *options, "-o", f"{here.directory}/data")
-        results = json.loads(summary.read_text())["summary"]
-    for result in results:
-        expect("IOR's ranks and MiB", (result["numTasks"], result["xsizeMiB"]), (ranks, ranks * each_mib))
-    return {result["operation"]: 1e9 / result["bwMeanMIB"] for result in results}
+        return rates_in(summary, ranks, each_mib)
 
 
 def run(settings: Settings) -> Outcome:

@@ -13,17 +13,21 @@ FEWER_FILES = {"fuse": 25, "disk": 5, "unifyfs": 250}
 ROWS = {"creation": "create", "stat": "stat", "read": "open", "removal": "unlink"}
 
 
-def trial(settings: Settings, ranks: int, layout: str, target: str) -> dict[str, float]:
-    each = settings.shrunk(FILES // FEWER_FILES.get(target, 1) // ranks)
-    options = ["-F", "-n", each] + ["-u"] * (layout == "private")
-    with place(settings, target, 64 + ranks * each // 2048, files=ranks * each) as here:
-        output = run_ranks(here, ranks, "mdtest", *options, "-d", f"{here.directory}/tree")
+def rates_in(output: str, ranks: int, each: int) -> dict[str, float]:
     expect(
         "mdtest's work", re.findall(r"(\d+) tasks, (\d+) files", output), [(str(ranks), str(ranks * each))]
     )
     rates = dict(re.findall(r"^\s*File (\w+)[\s:]+([\d.]+)", output, re.MULTILINE))
     expect("the rates that mdtest left out", ROWS.keys() - rates.keys(), set())
     return {row: 1e9 / float(rates[name]) for name, row in ROWS.items()}
+
+
+def trial(settings: Settings, ranks: int, layout: str, target: str) -> dict[str, float]:
+    each = settings.shrunk(FILES // FEWER_FILES.get(target, 1) // ranks)
+    options = ["-F", "-n", each] + ["-u"] * (layout == "private")
+    with place(settings, target, 64 + ranks * each // 2048, files=ranks * each) as here:
+        output = run_ranks(here, ranks, "mdtest", *options, "-d", f"{here.directory}/tree")
+    return rates_in(output, ranks, each)
 
 
 def run(settings: Settings) -> Outcome:

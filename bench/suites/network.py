@@ -10,7 +10,7 @@ BULK = {"pull": "pull, GB/s", "pull-2": "two pulls at once, GB/s", "push": "push
 
 def run(settings: Settings) -> Outcome:
     settings.among("prefault", "headpond")
-    names = transports(settings.build)
+    names = transports(settings)
     samples = collect(
         settings, Trial(lambda name: bare(settings.build, name, settings.shrunk(256)).rows, names)
     )

@@ -93,7 +93,7 @@ def checkpoint_trial(settings: Settings, target: str) -> dict[str, float]:
 
 def run(settings: Settings) -> Outcome:
     alone = settings.among("prefault")
-    names = transports(settings.build)
+    names = transports(settings)
     samples = collect(
         settings,
         Trial(partial(bare_trial, settings), names),

@@ -80,7 +80,7 @@ def measure_once(nodes: list[Node], source: Path, mib: int, files: int, digest: 
 
 def run(settings: Settings) -> Outcome:
     settings.among("prefault")
-    names = transports(settings.build)
+    names = transports(settings)
     mib, files = settings.shrunk(LARGE_MIB, 8), settings.shrunk(SMALL_FILES)
     samples: Samples = defaultdict(list)
     with tempfile.TemporaryDirectory(dir=settings.tmpfs) as directory:

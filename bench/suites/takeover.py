@@ -58,7 +58,7 @@ def measure(settings: Settings, transport: str) -> dict[str, float]:
 
 def run(settings: Settings) -> Outcome:
     settings.among("prefault", "headpond")
-    names = transports(settings.build)
+    names = transports(settings)
     samples = collect(settings, Trial(lambda name: measure(settings, name), names))
     lines = [[f"{settings.shrunk(FILES):,} files", *ROWS.values()]]
     lines += [[name, *(with_spread(samples[Case(row, name)], 1e6) for row in ROWS)] for name in names]
