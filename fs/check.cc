@@ -22,7 +22,8 @@ uint64_t examine_spill_file(const char* pool, const Survey& survey, CheckReport&
   std::string reason;
   if (end == 0 || SpillFile::open(record.last_path(), pool, end, false, reason) != nullptr) return 0;
   if (reason.starts_with("has a newer format")) {
-    report.refusal = "the spill file " + record.last_path() + " " + reason + ". Check it with a newer Headpond";
+    report.refusal =
+        "the spill file " + record.last_path() + " " + reason + ". Check it with a newer Headpond";
   }
   ++report.problem_count;
   report.problems.push_back(std::to_string(report.spilled_bytes) + " bytes are in the spill file " +
@@ -33,7 +34,8 @@ uint64_t examine_spill_file(const char* pool, const Survey& survey, CheckReport&
 // The file is left as it is.
 std::string give_up_spill_file(PoolFile& pool, uint64_t end) {
   if (std::string problem = pool.map(true); !problem.empty()) return problem;
-  Shared<uint64_t>& lost_end = reinterpret_cast<SpillRecord*>(pool.base() + raw(kSpillRecordOffset))->lost_end;
+  Shared<uint64_t>& lost_end =
+      reinterpret_cast<SpillRecord*>(pool.base() + raw(kSpillRecordOffset))->lost_end;
   lost_end.set(end);
   persist_mend(&lost_end, sizeof(lost_end));
   return "";

@@ -59,7 +59,8 @@ Status isolate(Session& session, const Handle& file, uint64_t offset) {
   while (can_spill(session.volume()) && offset <= kMaxFileBytes) {
     const Span span = find_span(session.volume(), *file.inode, offset);
     if (span.extent.kind() != Extent::kSpilled || span.start == offset) break;
-    if (span.extent.level() == 0) return want_spilled(session, SpillVerb::kBringBack, file, offset, offset + 1);
+    if (span.extent.level() == 0)
+      return want_spilled(session, SpillVerb::kBringBack, file, offset, offset + 1);
     if (const Status error = split_leaf(session, *span.link)) return error;
   }
   return 0;

@@ -26,8 +26,8 @@ struct Window {
 struct Cooling {
   static constexpr unsigned kWindows = 16;
 
-  Shared<uint32_t> active;      // A daemon has opened the spill file.
-  Shared<uint64_t> departures;  // Rises after runs have left the pool.
+  Shared<uint32_t> active;                   // A daemon has opened the spill file.
+  Shared<uint64_t> departures;               // Rises after runs have left the pool.
   Shared<uint64_t> taken_bytes, room_bytes;  // Of the spill file, and free beside it.
   Shared<uint64_t> bytes_out, bytes_in;
 
@@ -46,9 +46,12 @@ static_assert(sizeof(Cooling) <= kBlockBytes);
 
 // When a run was last used. It is kept at the run's first block.
 struct Warmth {
-  static constexpr uint32_t kHandedOut = 1U << 31;  // To a mapping or a loan, so it stays while its file has pins.
-  static constexpr uint32_t kLeaving = 1U << 30;    // Being copied out. Below is a ticket, which a change removes.
-  static constexpr uint32_t kCopied = 1U << 29;     // It is as it came back, so the spill file may still have it.
+  static constexpr uint32_t kHandedOut =
+      1U << 31;  // To a mapping or a loan, so it stays while its file has pins.
+  static constexpr uint32_t kLeaving = 1U
+                                       << 30;  // Being copied out. Below is a ticket, which a change removes.
+  static constexpr uint32_t kCopied = 1U
+                                      << 29;  // It is as it came back, so the spill file may still have it.
   static constexpr uint32_t kTimeMask = kCopied - 1;
   static constexpr uint32_t kOldest = kTimeMask / 2;  // An age: 13 days.
 
@@ -98,8 +101,8 @@ View find_view(const Volume& volume, Offset place);
 
 // These require the inode's lock.
 
-// For any volume. Before zero_range or free_range from or up to `offset`: sees to it that no spilled extent has
-// bytes on both sides. Gives 0, kWanted or ENOSPC.
+// For any volume. Before zero_range or free_range from or up to `offset`: sees to it that no spilled extent
+// has bytes on both sides. Gives 0, kWanted or ENOSPC.
 Status isolate(Session& session, const Handle& file, uint64_t offset);
 
 // Keeps the runs of a range in the pool while the file has pins. Returns where the range first has spilled

@@ -35,7 +35,8 @@ Status redeem(Session& session, Inode& inode, Shared<Extent>& link) {
   begin_change(session.volume().shadow(inode_at(session.volume().offset_of(&inode))).lock);
   Transaction transaction(session);
   const Offset run = transaction.allocate(reserved.storage());
-  transaction.set(link, run == Offset::kNone ? kHoleExtent : Extent(Extent::kUnwritten, reserved.level(), run));
+  transaction.set(link,
+                  run == Offset::kNone ? kHoleExtent : Extent(Extent::kUnwritten, reserved.level(), run));
   if (run == Offset::kNone) transaction.add(inode.allocated, -level_bytes(reserved.level()));
   transaction.retire(reserved);
   transaction.commit();

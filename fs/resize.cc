@@ -151,7 +151,8 @@ Status truncate(Session& session, const Credentials& who, Node node, int64_t siz
   if (size < 0) return EINVAL;
   const Handle file(session.volume(), node);
   if (involves_others(session, file)) {
-    const Status error = with_inode(session, node, [&](const Handle&) { return need_attributes(session, file); });
+    const Status error =
+        with_inode(session, node, [&](const Handle&) { return need_attributes(session, file); });
     if (error != 0) return error;
   }
   const Status refusal = may_resize(who, file);

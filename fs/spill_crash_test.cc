@@ -63,7 +63,8 @@ TEST(SpillCrashes, ADaemonKilledAtAnyStepOfItsMovesLosesNothing) {
   for (int signal = SIGKILL; signal != 0; ++stores) {
     ASSERT_EQ(leaks_of(test, user), "") << "after " << stores << " stores";
     fill(test, user);
-    signal = Child(test.volume(), stores, SIGKILL, [&](User& daemon) { move_both_ways(test, daemon); }).wait();
+    signal =
+        Child(test.volume(), stores, SIGKILL, [&](User& daemon) { move_both_ways(test, daemon); }).wait();
     ASSERT_EQ(test.start_daemon(test.cold / "."), "");
     test.spill_all(user.session);
     ASSERT_TRUE(user.tree() == tree) << "after " << stores << " stores";
@@ -97,7 +98,8 @@ TEST(SpillCrashes, APowerCutAtAnyStepOfTheMovesLosesNothing) {
     write_file(recovered.cold / "spill", std::prev(files.upper_bound(moment))->second);
     recovered.reopen();
     EXPECT_EQ(recovered.start_daemon(recovered.cold / ".") + recovered.faults(), "");
-    EXPECT_TRUE(!::testing::Test::HasFailure() && User(recovered.volume()).tree() == tree) << "at moment " << moment;
+    EXPECT_TRUE(!::testing::Test::HasFailure() && User(recovered.volume()).tree() == tree)
+        << "at moment " << moment;
     recovered.stop_daemon();
     recovered.pool.reset();
     return !::testing::Test::HasFailure();
@@ -148,11 +150,9 @@ TEST(SpillRaces, AReadNeverSeesWhatTakesTheBlocksThatHaveLeft) {
   race([](User& user) { EXPECT_TRUE(user.get("file") == pattern(30'000)); }, pattern(30'000));
 }
 
-const Scenario overwrite_whole{"OverwriteWholeExtents",
-                               [bytes = pattern(70'000, 9)](User& user) {
-                                 (void)user.write(*user.open("a/large"), bytes, 0);
-                               },
-                               false};
+const Scenario overwrite_whole{
+    "OverwriteWholeExtents",
+    [bytes = pattern(70'000, 9)](User& user) { (void)user.write(*user.open("a/large"), bytes, 0); }, false};
 
 class OnSpilledFiles : public ::testing::TestWithParam<std::string> {};
 
@@ -178,7 +178,8 @@ TEST_P(OnSpilledFiles, ACallThatIsKilledIsWholeOrAbsentAndLeaksNothing) {
 
 std::vector<std::string> chosen_calls() {
   if (!soaking())
-    return {overwrite_whole.name, "UnlinkLarge", "ShrinkByName", "Grow", "WriteIntoUnwritten", "Punch", "Map"};
+    return {overwrite_whole.name, "UnlinkLarge", "ShrinkByName", "Grow",
+            "WriteIntoUnwritten", "Punch",       "Map"};
   std::vector<std::string> names{overwrite_whole.name};
   for (const Scenario& one : scenarios()) names.push_back(one.name);
   return names;

@@ -27,7 +27,9 @@ std::string fault_of(const SpillHeader& header, const char* pool) {
   }
   if (std::memcmp(header.uuid, reinterpret_cast<const Superblock*>(pool)->uuid, sizeof(header.uuid)) != 0)
     return "belongs to another pool";
-  return token == header.token || token == header.old_token ? "" : "belongs to an earlier or later copy of the pool";
+  return token == header.token || token == header.old_token
+             ? ""
+             : "belongs to an earlier or later copy of the pool";
 }
 
 }  // namespace
@@ -136,7 +138,8 @@ Status SpillFile::write(std::vector<iovec> pieces, uint64_t first, uint64_t& rea
 
 // Where nothing can be set aside, the file at least grows to hold the place.
 Status SpillFile::reserve(Place place) {
-  if (fallocate(cached_, 0, static_cast<off_t>(place.first), static_cast<off_t>(place.bytes())) == 0) return 0;
+  if (fallocate(cached_, 0, static_cast<off_t>(place.first), static_cast<off_t>(place.bytes())) == 0)
+    return 0;
   if (errno != EOPNOTSUPP) return errno;
   alignas(kBlockBytes) char zeros[kBlockBytes] = {};
   uint64_t reached = 0;

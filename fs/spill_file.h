@@ -15,8 +15,8 @@ inline constexpr uint64_t kSpillMagic = 0x4c4c'4950'5350'4821;  // "!HPSPILL"
 inline constexpr uint64_t kSpillVersion = 1;
 inline constexpr uint64_t kMaxSpillBytes = uint64_t{1} << 55;
 
-// The file's first block. A copy of a pool has its uuid too, so the two also share a token, which is drawn anew
-// whenever they are opened or closed.
+// The file's first block. A copy of a pool has its uuid too, so the two also share a token, which is drawn
+// anew whenever they are opened or closed.
 struct SpillHeader {
   uint64_t magic;
   uint64_t version;
@@ -40,7 +40,9 @@ static_assert(raw(kSpillRecordOffset) + sizeof(SpillRecord) == kBlockBytes);
 struct Place {
   uint64_t first = 0, end = 0;
 
-  static Place of(Extent cold) { return {raw(cold.offset()), raw(cold.offset()) + level_bytes(cold.level())}; }
+  static Place of(Extent cold) {
+    return {raw(cold.offset()), raw(cold.offset()) + level_bytes(cold.level())};
+  }
   uint64_t bytes() const { return end - first; }
   bool meets(Place other) const { return first < other.end && other.first < end; }
   auto operator<=>(const Place&) const = default;

@@ -26,7 +26,8 @@ Span find_part(Session& session, const Handle& file, uint64_t offset, unsigned m
 }
 
 bool is_same(const Span& one, const Span& other) {
-  return std::bit_cast<uint64_t>(one.extent) == std::bit_cast<uint64_t>(other.extent) && one.start == other.start;
+  return std::bit_cast<uint64_t>(one.extent) == std::bit_cast<uint64_t>(other.extent) &&
+         one.start == other.start;
 }
 
 // While it lasts, the place is not used again, and no other thread reads it in.

@@ -1,5 +1,5 @@
-// Moving runs out of the pool. No lock is held while they are copied. Each gets a ticket in place of its warmth
-// first, and leaves only if it still has that afterwards.
+// Moving runs out of the pool. No lock is held while they are copied. Each gets a ticket in place of its
+// warmth first, and leaves only if it still has that afterwards.
 #include <chrono>
 #include <queue>
 #include <thread>
@@ -17,7 +17,8 @@ namespace {
 constexpr uint64_t kMaxBatchBytes = 16 << 20;
 constexpr size_t kMaxBatchRuns = 1024;
 constexpr size_t kMaxColdest = 1 << 20;
-constexpr uint32_t kMinAgeAheadOfNeed = 4;  // Some 15 ms, for a call to use what has been brought back for it.
+constexpr uint32_t kMinAgeAheadOfNeed =
+    4;  // Some 15 ms, for a call to use what has been brought back for it.
 
 uint64_t batch_bytes(const Volume& volume) {
   return std::clamp(volume.size_bytes() / 32, kChunkBytes, kMaxBatchBytes);
@@ -34,12 +35,13 @@ bool is_held(const Handle& file, uint32_t warmth) {
   return (warmth & Warmth::kHandedOut) != 0 && file.shadow->pins.get() != 0;
 }
 
-// Requires the inode's lock. Null if the file no longer has that extent there, or a writer needs it. Any writer
-// may have to zero what lies past the file's end.
+// Requires the inode's lock. Null if the file no longer has that extent there, or a writer needs it. Any
+// writer may have to zero what lies past the file's end.
 Shared<Extent>* find_idle(Session& session, const Handle& file, uint64_t start, Extent extent) {
   if (!file.alive()) return nullptr;
   const Span span = find_span(session.volume(), *file.inode, start);
-  if (std::bit_cast<uint64_t>(span.extent) != std::bit_cast<uint64_t>(extent) || span.start != start) return nullptr;
+  if (std::bit_cast<uint64_t>(span.extent) != std::bit_cast<uint64_t>(extent) || span.start != start)
+    return nullptr;
   const bool has_end = extent.has_bytes() && span.end > file.inode->size.get();
   return find_writer(session, file, start, has_end ? UINT64_MAX : span.end) == kNoIndex ? span.link : nullptr;
 }
@@ -48,7 +50,8 @@ Shared<Extent>* find_idle(Session& session, const Handle& file, uint64_t start, 
 void replace_run(Session& session, Shared<Extent>& link, Place place) {
   const Extent run = link.get();
   Transaction transaction(session);
-  transaction.set(link, Extent(run.has_bytes() ? Extent::kSpilled : Extent::kReserved, run.level(), Offset{place.first}));
+  transaction.set(
+      link, Extent(run.has_bytes() ? Extent::kSpilled : Extent::kReserved, run.level(), Offset{place.first}));
   transaction.retire(run);
   transaction.commit_written_back();
 }
@@ -118,7 +121,8 @@ void ColdTier::begin_batch(Session& session, Urge urge, Batch& batch) {
         lock_soon(session, Handle(volume_, coldest_.front().node).shadow->drain);
       continue;
     }
-    if (urge == Urge::kAheadOfNeed && age_of(coldest_.front().warmth, Warmth::now()) < kMinAgeAheadOfNeed) break;
+    if (urge == Urge::kAheadOfNeed && age_of(coldest_.front().warmth, Warmth::now()) < kMinAgeAheadOfNeed)
+      break;
     begin_move(session, coldest_.front(), walked, batch);
     coldest_.pop_front();
   }
@@ -224,7 +228,8 @@ Status ColdTier::make_room(Session& session, uint64_t departures) {
     std::unique_lock lock(batches_mutex_);
     const std::set<uint32_t> awaited = tickets_;
     batch_ended_.wait(lock, [&] {
-      return has_room() || std::ranges::none_of(awaited, [&](uint32_t one) { return tickets_.contains(one); });
+      return has_room() ||
+             std::ranges::none_of(awaited, [&](uint32_t one) { return tickets_.contains(one); });
     });
   };
   bool may_collect = true;

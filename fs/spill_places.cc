@@ -45,7 +45,8 @@ std::vector<Place> SpillPlaces::take(const std::vector<unsigned>& levels) {
 
 void SpillPlaces::occupy(Place place) {
   std::unique_lock lock(mutex_);
-  left_.wait(lock, [&] { return std::ranges::none_of(busy_, [&](Place other) { return other.meets(place); }); });
+  left_.wait(lock,
+             [&] { return std::ranges::none_of(busy_, [&](Place other) { return other.meets(place); }); });
   busy_.insert(place);
 }
 

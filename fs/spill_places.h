@@ -1,5 +1,5 @@
-// Which places of the spill file are free. Nothing stores that: a new daemon takes the whole file to be in use,
-// and a place becomes free when a walk over all files has not met it.
+// Which places of the spill file are free. Nothing stores that: a new daemon takes the whole file to be in
+// use, and a place becomes free when a walk over all files has not met it.
 #pragma once
 
 #include <condition_variable>
@@ -29,12 +29,14 @@ class SpillPlaces {
   // Gives back the `unused` among them in the same step.
   void leave(const std::vector<Place>& places, const std::vector<Place>& unused);
 
-  // What has been brought back keeps its place as a copy, so that it need not be written if it leaves unchanged.
+  // What has been brought back keeps its place as a copy, so that it need not be written if it leaves
+  // unchanged.
   void keep_copy(Offset run, Place place);
-  std::optional<Place> use_copy(Offset run);  // Just before an extent refers to it again.
+  std::optional<Place> use_copy(Offset run);              // Just before an extent refers to it again.
   bool drop_copies(Callback<bool(Offset run)> is_stale);  // Returns whether there were any.
 
-  // Before a walk: the places that are taken and idle. After it: which of those that it did not meet are unused.
+  // Before a walk: the places that are taken and idle. After it: which of those that it did not meet are
+  // unused.
   std::vector<Place> begin_search();
   std::vector<Place> end_search(const std::vector<Place>& unmet, bool& some_were_busy);
   void give_back(const std::vector<Place>& places);

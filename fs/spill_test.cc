@@ -42,7 +42,9 @@ const std::string& noise() {
   static const std::string bytes = pattern(40 * kMiB);
   return bytes;
 }
-std::string_view noise(size_t length, size_t first = 0) { return std::string_view(noise()).substr(first, length); }
+std::string_view noise(size_t length, size_t first = 0) {
+  return std::string_view(noise()).substr(first, length);
+}
 
 Extent::Kind kind_at(User& user, const std::string& path, uint64_t offset) {
   const Volume& volume = user.session.volume();
@@ -100,7 +102,8 @@ TEST_F(Spilling, WhatIsOverwrittenAsAWholeIsNotReadFirst) {
   user_.put("file", noise(24 * kMiB));
   const Description file = *user_.open("file");
   ASSERT_EQ(*user_.write(file, noise(4 * kMiB, 1)), 4 * kMiB);
-  for (size_t at = 4 * kMiB; at < 24 * kMiB; at += kMiB) ASSERT_EQ(*user_.write(file, noise(kMiB, at + 1)), kMiB);
+  for (size_t at = 4 * kMiB; at < 24 * kMiB; at += kMiB)
+    ASSERT_EQ(*user_.write(file, noise(kMiB, at + 1)), kMiB);
   EXPECT_EQ(cooling_of(test_.volume()).bytes_in.get(), 0U);
   EXPECT_TRUE(user_.get("file") == noise(24 * kMiB, 1));
   user_.close(file);
@@ -252,9 +255,7 @@ class Modelled {
     const size_t first = random() % 4 == 0 ? std::min(bytes_.size(), 9 * kMiB) : up_to(9 * kMiB);
     const size_t length = 1 + up_to(3 * kMiB), inside = std::min(first, bytes_.size());
     switch (random() % 10) {
-      case 0:
-        ASSERT_EQ(truncate(user_.session, file_, first), 0);
-        return bytes_.resize(first);
+      case 0: ASSERT_EQ(truncate(user_.session, file_, first), 0); return bytes_.resize(first);
       case 1:
         ASSERT_EQ(allocate(user_.session, file_, kPunch, first, length), 0);
         return void(std::fill_n(&bytes_[inside], std::min(length, bytes_.size() - inside), 0));
@@ -335,7 +336,8 @@ TEST(SpillPlaces, ASearchKeepsACopyThatIsUsedMeanwhile) {
   const std::vector<Place> unmet = places.begin_search();
   ASSERT_TRUE(places.use_copy(Offset{kChunkBytes}));
   bool some_were_busy = false;
-  EXPECT_THAT(places.end_search(unmet, some_were_busy), ::testing::ElementsAre(Place{2 * kBlockBytes, 3 * kBlockBytes}));
+  EXPECT_THAT(places.end_search(unmet, some_were_busy),
+              ::testing::ElementsAre(Place{2 * kBlockBytes, 3 * kBlockBytes}));
 }
 
 class SpilledPool : public ::testing::Test {
@@ -360,7 +362,9 @@ class SpilledPool : public ::testing::Test {
     test_.reopen();
     return test_.start_daemon(directory);
   }
-  Shared<Extent>& root_of(const std::string& path) { return test_.volume().inode(id_at(test_.volume(), path)).data; }
+  Shared<Extent>& root_of(const std::string& path) {
+    return test_.volume().inode(id_at(test_.volume(), path)).data;
+  }
 
   SpillingVolume test_;
   const std::string file_ = test_.tier->path();
@@ -390,14 +394,16 @@ TEST_F(SpilledPool, RefusesEveryFileButItsOwnAndLeavesItUntouched) {
   const std::string earlier = read_file(file_);
   stop();
   const std::string own = read_file(file_);
-  const auto changed = [&](size_t at) { return std::string(own).replace(at, 1, 1, static_cast<char>(own[at] + 1)); };
-  for (const auto& [bytes, reason] : std::map<std::string, std::string>{
-           {"", "holds something else"},
-           {changed(offsetof(SpillHeader, magic)), "holds something else"},
-           {changed(offsetof(SpillHeader, version)), "newer format"},
-           {changed(offsetof(SpillHeader, uuid)), "another pool"},
-           {earlier, "earlier or later copy"},
-           {own.substr(0, own.size() - 1), "cut short"}}) {
+  const auto changed = [&](size_t at) {
+    return std::string(own).replace(at, 1, 1, static_cast<char>(own[at] + 1));
+  };
+  for (const auto& [bytes, reason] :
+       std::map<std::string, std::string>{{"", "holds something else"},
+                                          {changed(offsetof(SpillHeader, magic)), "holds something else"},
+                                          {changed(offsetof(SpillHeader, version)), "newer format"},
+                                          {changed(offsetof(SpillHeader, uuid)), "another pool"},
+                                          {earlier, "earlier or later copy"},
+                                          {own.substr(0, own.size() - 1), "cut short"}}) {
     write_file(file_, bytes);
     EXPECT_THAT(check(pool_, false).problems, ::testing::ElementsAre(HasSubstr(reason)));
     EXPECT_THAT(start(test_.cold / "."), HasSubstr(reason));
@@ -425,9 +431,18 @@ TEST_F(SpilledPool, GivesEioForWhatARepairHasGivenUp) {
 TEST_F(SpilledPool, HasItsDamageFoundAndMended) {
   const Extent one = root_of("one").get(), two = root_of("two").get();
   const auto damages = std::map<std::string, std::function<void()>>{
-      {"used twice", [&] { root_of("two").set({Extent::kSpilled, 0, one.offset() + kBlockBytes}); }},
-      {"malformed, out", [&] { root_of("two").set({Extent::kReserved, 0, Offset::kNone}); }},
-      {"out of range", [&] { root_of("two").set({Extent::kSpilled, 4, two.offset()}); }},
+      {"used twice",
+       [&] {
+         root_of("two").set({Extent::kSpilled, 0, one.offset() + kBlockBytes});
+       }},
+      {"malformed, out",
+       [&] {
+         root_of("two").set({Extent::kReserved, 0, Offset::kNone});
+       }},
+      {"out of range",
+       [&] {
+         root_of("two").set({Extent::kSpilled, 4, two.offset()});
+       }},
       {"does not say so", [&] { test_.volume().superblock().added_features.set(0); }},
       {"record of the spill", [&] { test_.volume().at<SpillRecord>(kSpillRecordOffset).lost_end.set(5); }}};
   for (const auto& [finding, damage] : damages) {

@@ -56,11 +56,12 @@ std::unique_ptr<SpillFile> find_file(Volume& volume, const std::string& director
   std::string reason;
   std::unique_ptr<SpillFile> file = SpillFile::open(path, volume.pool_base(), needed_end, true, reason);
   if (file == nullptr) {
-    error = "some of the data of " + std::string(volume.pool_path()) + " is in the spill file " + path +
-            ", which " + reason +
-            "\nIf it has been moved, name its directory with --spill. If it is gone for good, give that data up "
-            "with: headpond check --repair " +
-            volume.pool_path();
+    error =
+        "some of the data of " + std::string(volume.pool_path()) + " is in the spill file " + path +
+        ", which " + reason +
+        "\nIf it has been moved, name its directory with --spill. If it is gone for good, give that data up "
+        "with: headpond check --repair " +
+        volume.pool_path();
   }
   return file;
 }
@@ -74,7 +75,8 @@ std::unique_ptr<SpillFile> make_file(Session& session, const std::string& path, 
   std::unique_ptr<SpillFile> file;
   if (!refused) file = SpillFile::create(path, volume.superblock(), record_of(volume).token.get(), reason);
   if (file == nullptr) {
-    error = "cannot spill to " + directory + ": " + (refused ? refused.message() : "the file there " + reason) +
+    error = "cannot spill to " + directory + ": " +
+            (refused ? refused.message() : "the file there " + reason) +
             "\nGive --spill a directory that you can write to, and that has room.";
   }
   return file;
@@ -90,15 +92,16 @@ void remove_unneeded(Volume& volume) {
 
 }  // namespace
 
-std::unique_ptr<ColdTier> ColdTier::open(Session& session, const std::string& directory, const std::string& name,
-                                         std::string& error) {
+std::unique_ptr<ColdTier> ColdTier::open(Session& session, const std::string& directory,
+                                         const std::string& name, std::string& error) {
   Volume& volume = session.volume();
   error.clear();
   const std::string new_path = !directory.empty()                     ? directory + "/" + name
                                : cooling_of(volume).active.get() != 0 ? record_of(volume).last_path()
                                                                       : "";
   if (directory.size() + kMaxNameBytes + 2 > sizeof(SpillRecord::path)) {
-    error = "cannot spill to " + directory + ": its path is too long\nGive --spill one of at most 2,799 bytes.";
+    error =
+        "cannot spill to " + directory + ": its path is too long\nGive --spill one of at most 2,799 bytes.";
     return nullptr;
   }
   std::unique_ptr<SpillFile> file;
@@ -170,8 +173,8 @@ void ColdTier::publish_use() {
   cooling_.room_bytes.set(file_->room_bytes() + copy_bytes);
 }
 
-// Only this object makes spilled extents, at a free place or a copy's. So any other place that was idle before
-// the walk, and that the walk did not meet, is unused for good.
+// Only this object makes spilled extents, at a free place or a copy's. So any other place that was idle
+// before the walk, and that the walk did not meet, is unused for good.
 uint64_t ColdTier::collect(Session& session) {
   const std::lock_guard lock(collect_mutex_);
   const uint64_t dropped = cooling_.dropped_bytes.get();
@@ -180,8 +183,8 @@ uint64_t ColdTier::collect(Session& session) {
   const std::vector<Place> taken = places_.begin_search();
   std::vector<Place> used;
   const bool whole = taken.empty() || for_each_leaf(session, [&](const Handle& /*file*/, const Span& span) {
-    if (span.extent.is_cold()) append_place(used, Place::of(span.extent));
-  });
+                       if (span.extent.is_cold()) append_place(used, Place::of(span.extent));
+                     });
   bool some_were_busy = false;
   const std::vector<Place> unused = places_.end_search(without(taken, std::move(used)), some_were_busy);
   if (!whole) return 0;

@@ -14,10 +14,11 @@ namespace headpond::fs {
 
 class ColdTier {
  public:
-  // Opens the spill file that the pool's extents are in: in `directory` if it has been moved there, or else where
-  // it was. If there are none, it makes `name` in `directory`; or, with no directory, gives null and no error.
-  static std::unique_ptr<ColdTier> open(Session& session, const std::string& directory, const std::string& name,
-                                        std::string& error);
+  // Opens the spill file that the pool's extents are in: in `directory` if it has been moved there, or else
+  // where it was. If there are none, it makes `name` in `directory`; or, with no directory, gives null and no
+  // error.
+  static std::unique_ptr<ColdTier> open(Session& session, const std::string& directory,
+                                        const std::string& name, std::string& error);
 
   // Requires that no other call is under way. An empty file is removed, and the pool is then a plain one.
   void close(Session& session);
@@ -32,8 +33,8 @@ class ColdTier {
     kFirm,  // The writers of one file wait meanwhile.
   };
 
-  // Moves a batch of the least recently used runs out. EAGAIN if all of those were in use, ENOENT if there are
-  // none, or what kept them from being written.
+  // Moves a batch of the least recently used runs out. EAGAIN if all of those were in use, ENOENT if there
+  // are none, or what kept them from being written.
   Status move_out(Session& session, Urge urge = Urge::kNeeded);
 
   // 0 once runs have left since Cooling::departures was `departures`. ENOSPC if none can.

@@ -4,7 +4,7 @@ namespace headpond::fs {
 namespace {
 
 // In rounds of a Backoff.
-constexpr unsigned kBriefly = 160;    // 10 ms.
+constexpr unsigned kBriefly = 160;   // 10 ms.
 constexpr unsigned kAtLength = 420;  // 0.4 s.
 
 bool comes_clear(Session& session, const Lock& lock, uint64_t bits, unsigned rounds) {

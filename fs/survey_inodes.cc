@@ -60,7 +60,8 @@ uint64_t Survey::check_tree(InodeId id, Shared<Extent>& link, int level) {
   // With no sign of a spill file, such a kind is more likely damage than a feature bit that was lost.
   const bool spills = (at<Superblock>(Offset::kNone).added_features.get() & kSpillFeature) != 0 ||
                       at<SpillRecord>(kSpillRecordOffset).path[0] == '/';
-  if (!has_possible_shape(extent, level) || !(extent.is_cold() ? spills : mark(extent.offset(), extent.storage()))) {
+  if (!has_possible_shape(extent, level) ||
+      !(extent.is_cold() ? spills : mark(extent.offset(), extent.storage()))) {
     report(about(id) + " has an extent that is malformed, out of range or used twice", link, kHoleExtent);
     return 0;
   }
@@ -154,7 +155,8 @@ void Survey::check_cold_leaves() {
   for (const ColdLeaf& leaf : cold_leaves_) {
     const Place place = Place::of(leaf.link->get());
     if (place.first < end) {
-      report(about(leaf.inode) + " has a place in the spill file that is used twice", *leaf.link, kHoleExtent);
+      report(about(leaf.inode) + " has a place in the spill file that is used twice", *leaf.link,
+             kHoleExtent);
     } else {
       end = place.end;
     }

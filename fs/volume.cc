@@ -161,7 +161,8 @@ void Volume::describe(struct statfs& result) const {
     const Cooling& cooling = cooling_of(*this);
     const uint64_t cold_bytes = cooling.taken_bytes.get() + cooling.room_bytes.get();
     result.f_blocks += cold_bytes / kBlockBytes;
-    result.f_bfree = result.f_bavail += (cold_bytes - std::min(cold_bytes, cooling.spilled_bytes())) / kBlockBytes;
+    result.f_bfree = result.f_bavail +=
+        (cold_bytes - std::min(cold_bytes, cooling.spilled_bytes())) / kBlockBytes;
   }
   result.f_files = size_bytes() / kEmptyFileBytes;
   result.f_ffree = free_bytes / kEmptyFileBytes;

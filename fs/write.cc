@@ -189,8 +189,9 @@ class Write {
     return 0;
   }
 
-  // Spares reading what is overwritten as a whole. The new bytes take the place of the old in one step, so they
-  // are copied now, and again with the rest. Those of a file that other nodes know must be recorded first.
+  // Spares reading what is overwritten as a whole. The new bytes take the place of the old in one step, so
+  // they are copied now, and again with the rest. Those of a file that other nodes know must be recorded
+  // first.
   [[gnu::cold]] Status replace_spilled(const Span& span, uint64_t at) {
     constexpr uint64_t kPartBytes = level_bytes(kMaxRunLevel - 1);
     const uint64_t bytes = span.end - span.start;
@@ -225,7 +226,8 @@ class Write {
     const uint64_t size = inode_.size.get();
     if (offset_ > size || at < size) return needed;
     // What follows may be another node's part.
-    if (is_known(file_) && !append_) return std::max(needed, written_run_before(session_, file_, offset_) / 8);
+    if (is_known(file_) && !append_)
+      return std::max(needed, written_run_before(session_, file_, offset_) / 8);
     return std::max(needed, inode_.allocated.get() / 8);
   }
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import random
+import shlex
 import subprocess
 
 import pytest
@@ -161,6 +162,19 @@ def test_buffers_share_a_directory(headpond, pond, cold):
         stamped(other, "two", 24, "check")
     assert [str(path) for path in cold.iterdir()] == [pond.status()["spill"]["file"]]
     stamped(pond, "one", 24, "check")
+
+
+def test_nodes_share_a_file_that_is_larger_than_their_pools(shared, cold):
+    one, other = shared(2, "--no-fuse", "--spill", cold, size="32M")
+
+    def on(node, name, verb):
+        node.run(f"/usr/bin/python3 -c {shlex.quote(STAMPED)} {name} 72 {verb}")
+
+    on(one, "first", "write")
+    on(other, "first", "check")
+    on(other, "first", "write")  # Now both know it.
+    on(one, "first", "check")
+    on(other, "first", "check")
 
 
 def test_a_named_pool_needs_its_spill_file_and_says_so(headpond, cold, tmp_path):

@@ -66,7 +66,9 @@ def in_buffer(settings: Settings, directory: str, pool_mib: int) -> dict[str, fl
 
         def timed(verb: str, name: str) -> float:
             path = f"{variables['HEADPOND_DIR']}/{name}"
-            return float(output_of(sys.executable, "-c", PROGRAM, verb, path, 4 * pool_mib, 1, 1, 0, env=variables))
+            return float(
+                output_of(sys.executable, "-c", PROGRAM, verb, path, 4 * pool_mib, 1, 1, 0, env=variables)
+            )
 
         times = {"write": timed("write", "a"), "write-full": timed("write", "b"), "read": timed("read", "a")}
         if buffer_report(settings, "status")["spill"]["bytes_in"] < 4 * pool_mib * MIB:
@@ -104,4 +106,6 @@ def run(settings: Settings) -> Outcome:
         Verdict(f"spill-{row}", f"spilling: {ROWS[row]}", share(samples, row), GOAL, "share")
         for row in ("write", "write-full")
     ]
-    return Outcome(samples, [f"Files of {4 * pool_mib:,} MiB, and a pool of {pool_mib:,} MiB.", table(lines)], verdicts)
+    return Outcome(
+        samples, [f"Files of {4 * pool_mib:,} MiB, and a pool of {pool_mib:,} MiB.", table(lines)], verdicts
+    )

@@ -20,9 +20,11 @@ unsigned Prefetch::note(const Range& wanted) {
   if (found != streams_.end()) streams_.erase(found);
 
   // Many readers share what may be brought ahead.
-  const auto readers = 1 + std::ranges::count_if(streams_, [](const Stream& one) { return one.next < one.end; });
+  const auto readers =
+      1 + std::ranges::count_if(streams_, [](const Stream& one) { return one.next < one.end; });
   if (follows)
-    stream.ahead_bytes = std::min(std::max(2 * stream.ahead_bytes, fs::kChunkBytes), max_ahead_bytes_ / readers);
+    stream.ahead_bytes =
+        std::min(std::max(2 * stream.ahead_bytes, fs::kChunkBytes), max_ahead_bytes_ / readers);
   const bool is_scattered = !follows && wanted.end - wanted.first <= fs::level_bytes(kScatteredLevel);
   const unsigned level = is_scattered ? kScatteredLevel : fs::kMaxRunLevel;
   const uint64_t end = std::min(wanted.end, wanted.first + max_ahead_bytes_) + stream.ahead_bytes;

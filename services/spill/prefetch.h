@@ -20,9 +20,9 @@ class Prefetch {
 
   explicit Prefetch(uint64_t max_ahead_bytes) : max_ahead_bytes_(max_ahead_bytes) {}
 
-  // A call has found `wanted` spilled. If that follows on from what it asked for before, or is the start of the
-  // file, more is wanted after it, twice as much each time. Returns the highest level of run that is worth
-  // bringing back for it.
+  // A call has found `wanted` spilled. If that follows on from what it asked for before, or is the start of
+  // the file, more is wanted after it, twice as much each time. Returns the highest level of run that is
+  // worth bringing back for it.
   unsigned note(const Range& wanted);
 
   // Waits for the next piece, of at most a chunk. Nothing once stopped.

@@ -109,7 +109,8 @@ class RunningSpill final : public Spill {
       const Clock::time_point start = Clock::now();
       const fs::Status status = tier_->move_out(session, fs::ColdTier::Urge::kAheadOfNeed);
       if (status == EAGAIN || status == ENOENT) {
-        pause(stopped_, (is_busy ? kBusyPeriod : kIdlePeriod) + (Clock::now() - start) * (status == ENOENT ? 50 : 1));
+        pause(stopped_,
+              (is_busy ? kBusyPeriod : kIdlePeriod) + (Clock::now() - start) * (status == ENOENT ? 50 : 1));
       } else if (status != 0) {
         note_failure("cannot write", status);
         pause(stopped_, kPauseAfterFailure);
@@ -163,7 +164,8 @@ class RunningSpill final : public Spill {
 std::unique_ptr<Spill> Spill::open(fs::Volume& volume, const SpillPlan& plan) {
   if (!fs::can_spill(volume) || volume.access() != fs::Access::kPlain) return nullptr;
   std::string error;
-  std::unique_ptr<fs::ColdTier> tier = fs::ColdTier::open(session_of(volume), plan.directory, plan.file, error);
+  std::unique_ptr<fs::ColdTier> tier =
+      fs::ColdTier::open(session_of(volume), plan.directory, plan.file, error);
   if (!error.empty()) throw Failure(error);
   if (tier == nullptr) return nullptr;
   if (volume.replicated()) {

@@ -10,9 +10,9 @@ namespace headpond::services {
 
 class Spill {
  public:
-  // Call it for every buffer, before the volume is used: a pool that has spilled before has its cold tier again
-  // with an empty plan too. Null if there is none. The pool needs PoolOptions::spills if the plan is wanted.
-  // Throws if the spill file cannot be made, or is missing or another's.
+  // Call it for every buffer, before the volume is used: a pool that has spilled before has its cold tier
+  // again with an empty plan too. Null if there is none. The pool needs PoolOptions::spills if the plan is
+  // wanted. Throws if the spill file cannot be made, or is missing or another's.
   static std::unique_ptr<Spill> open(fs::Volume& volume, const SpillPlan& plan);
   virtual ~Spill() = default;
 
