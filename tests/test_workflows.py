@@ -11,14 +11,16 @@ import support
 from groups import need_transport
 
 NEEDS = {"checkpoint": "mpicc.openmpi", "hdf5": "h5pcc.openmpi", "loader": "sh", "snakemake": "snakemake"}
+NEEDS["shared"] = NEEDS["hdf5"]
 # Open MPI's ranks give way while they wait, and MPICH's spin, which is slow on a busy machine.
 # Between nodes, MPICH 4.0 can also hang in MPI_Finalize.
-OPTIONS = {"checkpoint": ["--mpi=openmpi"], "hdf5": ["--mpi=openmpi"]}
+OPTIONS = {"checkpoint": ["--mpi=openmpi"], "hdf5": ["--mpi=openmpi"], "shared": ["--mpi=openmpi"]}
 VARIABLES = {"PYTHON": sys.executable, "OMPI_MCA_mpi_yield_when_idle": "1"}
 SUCCESS = {
     "checkpoint": "checkpoints are bit-identical to the reference",
     "hdf5": "steps is right, in the files of",
     "loader": "The source was read once",
+    "shared": "are identical to those written without a buffer",
     "snakemake": "reads were found where they are from",
 }
 
@@ -50,7 +52,7 @@ def workflow(tmp_path, pytestconfig):
     return run
 
 
-@pytest.mark.parametrize("name", ["hdf5", "loader", "snakemake"])  # checkpoint has a file of its own.
+@pytest.mark.parametrize("name", ["hdf5", "loader", "shared", "snakemake"])  # checkpoint has its own file.
 def test_workflow_checks_its_result_prints_both_times_and_cleans_up(name, workflow, tmp_path):
     place = tmp_path / "a user's place"
     place.mkdir()
@@ -94,7 +96,7 @@ def snakemake_results(results, _):
         ("loader", ["--nodes=3"], loader_results),
         ("snakemake", [], snakemake_results),
     ],
-    ids=NEEDS,
+    ids=["checkpoint", "hdf5", "loader", "snakemake"],
 )
 def test_workflow_under_slurm(name, options, check, cluster, pytestconfig):
     need(name, pytestconfig)

@@ -46,7 +46,9 @@ def read_log(path, fuse, end, doubtful):
             call.unknown = call.error in doubtful
         if call.unknown:
             call.error = None
-        yield call
+        # The kernel refuses this by itself, if a directory has moved since it last saw it.
+        if not (fuse and (call.verb, call.error) == ("rename", "ESTALE")):
+            yield call
 
 
 class Trial:

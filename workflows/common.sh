@@ -74,7 +74,7 @@ parse_options() {
 # begin OPTION...: reads the options, and finds the commands.
 begin() {
   local build
-  unset HEADPOND_DIR
+  unset HEADPOND_DIR HEADPOND_SHARED
   parse_options "$@"
   build=$(realpath -m "${HEADPOND_BUILD:-$workflows/../build}")/bin
   if [[ $slurm ]]; then
@@ -125,6 +125,14 @@ use_mpi() {
   export OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
 }
 
+use_parallel_hdf5() {
+  # On Debian, plain h5pcc and plain mpiexec may belong to different MPIs.
+  if [[ ! $mpi && $(realpath -m "$(command -v h5pcc || echo .)") =~ /h5pcc\.(mpich|openmpi)$ ]]; then
+    mpi=${BASH_REMATCH[1]}
+  fi
+  use_mpi h5pcc
+}
+
 # record SIDE WHAT SECONDS: adds to a cell of the table of times. SIDE is buffered or plain.
 record() { printf '%s\t%s\t%s\n' "$@" >>times.tsv; }
 
@@ -153,7 +161,7 @@ submit() (
 run_here() { headpond run "$@"; }
 
 # job SIDE [FLAG...] -- SCRIPT [ARGUMENT...]: runs a job, records its times, and leaves its output in $log.
-# The flags are those of `headpond run`, as --NAME=VALUE. With none, the job has no buffer.
+# The flags are those of `headpond run`, as --NAME or --NAME=VALUE. With none, the job has no buffer.
 job() {
   local side=$1 flags=() start=$EPOCHREALTIME seconds word own=()
   shift
