@@ -48,8 +48,9 @@ def pond(headpond, cold):
 
 def test_four_times_the_pool_is_written_and_read_and_leaves_nothing(in_buffer, cold):
     script = """
-        cd "$HEADPOND_DIR" && /usr/bin/python3 -c "$1" file 64 write && /usr/bin/python3 -c "$1" file 64 check &&
-        stat -c %b file && stat -c %a "$2"/*
+        set -e; cd "$HEADPOND_DIR"
+        for verb in write check; do /usr/bin/python3 -c "$1" file 64 $verb; done
+        stat -c %b file; stat -c %a "$2"/*
     """
     done = in_buffer("sh", "-c", script, "-", STAMPED, cold, size="16M", options=["--spill", cold])
     assert done.stdout.split() == [str(64 * MIB // 512), "600"]

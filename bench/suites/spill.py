@@ -18,22 +18,24 @@ ROWS = {
     "write-full": "write, into a full pool",
     "read": "read",
 }
-# Arguments: the verb, the path, MiB in all and in a call, the threads, and flags. Prints its nanoseconds.
+STEPS = {"write": ("write", "a"), "write-full": ("write", "b"), "read": ("read", "a")}
+# Arguments: the verb, the path, MiB in all, in a call and of memory, threads, and flags. Prints the time.
 PROGRAM = """
 import contextlib, mmap, os, sys, time
 from concurrent.futures import ThreadPoolExecutor
 verb, path, *numbers = sys.argv[1:]
-total, step, threads, flags = map(int, numbers)
+total, step, span, threads, flags = map(int, numbers)
 file = os.open(path, os.O_RDWR | os.O_CREAT | flags, 0o600)
-pieces = [mmap.mmap(-1, step << 20, mmap.MAP_PRIVATE) for _ in range(threads)]
-for piece in pieces:
-    with contextlib.suppress(OSError):
-        piece.madvise(mmap.MADV_HUGEPAGE)  # As a pool has. A device moves those faster.
-    piece[:] = os.urandom(step << 20)
+memory = mmap.mmap(-1, span << 20, mmap.MAP_PRIVATE)
+with contextlib.suppress(OSError):
+    memory.madvise(mmap.MADV_HUGEPAGE)  # As a pool has. A device moves those faster.
+noise = os.urandom(1 << 20)
+for _ in range(span):
+    memory.write(noise)
 
 def work(thread):
-    piece = pieces[thread]
     for at in range(thread * step << 20, total << 20, threads * step << 20):
+        piece = memoryview(memory)[at % len(memory) :][: step << 20]
         stamp = (at + 1).to_bytes(8, "little")
         if verb == "write":
             piece[:8] = stamp
@@ -47,14 +49,18 @@ print(time.perf_counter_ns() - start)
 
 
 def on_device(directory: str, total_mib: int) -> dict[str, float]:
-    """Around the page cache and with no sync, as the daemon does for a DRAM pool. The better of two shapes."""
-    times: dict[str, list[float]] = {"write": [], "read": []}
+    """As a DRAM pool spills: from as much memory, around the page cache, unsynced. The better of two ways."""
+
+    def timed(verb: str, name: str, threads: int) -> float:
+        shape = total_mib, 16, max(32, total_mib // 4), threads, os.O_DIRECT
+        return float(output_of(sys.executable, "-c", PROGRAM, verb, f"{directory}/{name}", *shape))
+
+    ways = []
     for threads in 1, 2:
-        for verb, found in times.items():
-            shape = total_mib, 16, threads, os.O_DIRECT
-            found.append(float(output_of(sys.executable, "-c", PROGRAM, verb, f"{directory}/plain", *shape)))
-        Path(directory, "plain").unlink()
-    return {row: min(times[row.removesuffix("-full")]) for row in ROWS}
+        ways.append({row: timed(verb, name, threads) for row, (verb, name) in STEPS.items()})
+        for path in Path(directory).iterdir():
+            path.unlink()
+    return {row: min(way[row] for way in ways) for row in ROWS}
 
 
 def in_buffer(settings: Settings, directory: str, pool_mib: int) -> dict[str, float]:
@@ -67,10 +73,10 @@ def in_buffer(settings: Settings, directory: str, pool_mib: int) -> dict[str, fl
         def timed(verb: str, name: str) -> float:
             path = f"{variables['HEADPOND_DIR']}/{name}"
             return float(
-                output_of(sys.executable, "-c", PROGRAM, verb, path, 4 * pool_mib, 1, 1, 0, env=variables)
+                output_of(sys.executable, "-c", PROGRAM, verb, path, 4 * pool_mib, 1, 1, 1, 0, env=variables)
             )
 
-        times = {"write": timed("write", "a"), "write-full": timed("write", "b"), "read": timed("read", "a")}
+        times = {row: timed(*step) for row, step in STEPS.items()}
         if buffer_report(settings, "status")["spill"]["bytes_in"] < 4 * pool_mib * MIB:
             raise BenchError("the file did not come from the spill device, so there is no figure")
         return times
@@ -85,7 +91,7 @@ def share(samples: Samples, row: str) -> float:
 
 def run(settings: Settings) -> Outcome:
     settings.among("prefault", "headpond")
-    pool_mib = settings.shrunk(POOL_MIB, 16) // 8 * 8
+    pool_mib = settings.shrunk(POOL_MIB, 16) // 16 * 16
 
     def trial(target: str) -> dict[str, float]:
         with tempfile.TemporaryDirectory(dir=settings.disk) as directory:
