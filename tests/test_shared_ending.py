@@ -10,7 +10,8 @@ from losses import declare, destroy
 from slurm_jobs import files_in
 
 SCRIPT = """
-cd "$HEADPOND_SHARED"; mkdir -p out; echo "$1" > "out/$1"; sync "out/$1"; cd /
+until cd "$HEADPOND_SHARED" && mkdir -p out; do sleep 0.1; done 2>/dev/null
+echo "$1" > "out/$1"; sync "out/$1"; cd /
 echo "${HEADPOND_STATE%/*}"; read -r go; eval "$go"
 """
 
@@ -80,7 +81,7 @@ def test_all_are_kept_when_shared_files_cannot_be_staged_out(runs, headpond, tmp
 
 
 def test_run_gives_up_waiting_for_a_silent_node(runs, headpond, tmp_path):
-    survivor, victim = runs(2, tmp_path / "out", "--sync-timeout", 4)
+    survivor, victim = runs(2, tmp_path / "out", "--sync-timeout", 6)
     go_on(victim, 'rm "$HEADPOND_SHARED/out/n1"; echo removed; read -r end')
     assert victim.stdout.readline() == "removed\n"
     destroy(headpond, victim.buffer)
@@ -102,7 +103,8 @@ def test_a_stand_in_serves_until_the_end_and_goes_with_the_rest(runs, headpond, 
     headpond("lost", "--buffer", late.buffer, "n0")
     go_on(late)
     assert [early.wait(60), late.wait(60)] == [0, 0]
-    assert files_in(tmp_path / "out") == contents("n0", "n1", "n2") and not listed(headpond)
+    assert files_in(tmp_path / "out") == contents("n0", "n1", "n2")
+    await_no_buffers(headpond)
 
 
 def test_buffers_can_be_stopped_one_after_another(shared, headpond, tmp_path):

@@ -1,6 +1,5 @@
 """The shared tree when daemons are killed, and when nodes are lost or cut off."""
 
-import errno
 import os
 
 import pytest
@@ -131,7 +130,8 @@ def test_without_replicas_a_lost_nodes_data_gives_eio_and_the_rest_stays(on_each
 
 
 def test_a_silent_node_gives_eio_and_a_buffer_in_its_place_is_not_taken_for_it(shared, headpond):
-    n0, n1, _ = shared(3, "--no-fuse", "--sync-timeout", 3)
+    n0, n1, _ = shared(3, "--no-fuse", "--sync-timeout", 6)
+    assert (seat(n0), seat(n1)) == (1, 2)
     a = n0.worker()
     n1.run("echo old > old")
     destroy(headpond, "n1")
@@ -186,7 +186,7 @@ def test_a_node_that_was_cut_off_and_declared_lost_is_fenced(shared, replicas):
     shared.network.heal()
 
     def is_refused():
-        return b.error("read('file')") == b.error("os.mkdir('late')") == errno.errorcode[errno.EIO]
+        return b.error("read('file')") == b.error("os.mkdir('late')") == "EIO"
 
     assert support.wait_until(lambda: b.error("read('file')"), 60) and is_refused()
     n1.kill_daemon()

@@ -15,6 +15,8 @@ Reply ask(Control& control, const FailoverRequest& request) {
                               control.home().name()));
   }
   const std::optional<Reply> reply = control.ask({.verb = Verb::kFailover, .failover = request});
+  // A buffer that was only waiting for that node may end before it has answered.
+  if (!reply && request.verb == FailoverVerb::kDeclare && !control.home().read_record()) return {};
   if (!reply) throw Failure("the buffer's daemon died meanwhile\nRun this again.");
   return *reply;
 }
@@ -24,7 +26,7 @@ Reply ask(Control& control, const FailoverRequest& request) {
 int declare_lost(const std::string& buffer, const std::vector<std::string>& nodes, Format format) {
   Control control(find_buffer(buffer));
   const Reply reply = ask(control, {.verb = FailoverVerb::kDeclare, .nodes = nodes});
-  if (!reply.status.name.empty()) report_stand_ins(reply.status.failover.stand_ins, format);
+  if (!reply.status.name.empty() || reply.exit_status == 0) report_stand_ins(reply.status.failover.stand_ins, format);
   return conclude(reply);
 }
 

@@ -104,10 +104,12 @@ Drained drain(const Slot& slot, Control& control, const Routes& routes, bool ski
   drained.last = stopped.status;
   if (stopped.stopped) return drained;
   Routes unfinished = control.home().read_record().value_or(Record{}).failed_stage_out;
+  const bool is_news = !unfinished.empty() || drained.failure.empty();
   if (unfinished.empty() && shares) unfinished = shared_among(routes);   // They have failed on some node.
   if (unfinished.empty()) throw Failure(stopped.message, kExitStaging);  // So what is owed is not known.
   for (const Route& route : without(unfinished, drained.owed)) drained.owed.push_back(route);
-  add_line(drained.failure, stopped.message.substr(0, stopped.message.find("\nThe buffer " + status.name)));
+  if (is_news)
+    add_line(drained.failure, stopped.message.substr(0, stopped.message.find("\nThe buffer " + status.name)));
   control.stop(true);
   return drained;
 }
@@ -255,6 +257,7 @@ void retry_stand_in(const Slot& slot, const KeptStandIn& stand_in, const Words& 
                             : read_routes(stage_out, Direction::kOut, slot.mount_path(), {}, record.shared);
   Settings settings = settings_for(slot, false);
   settings.pool = record.pool;
+  settings.replication.sync_timeout_seconds = 1;  // No other node will answer.
   settings.failover.predecessors = record.failover.predecessors;
   Control control = open_kept(slot, stand_in.name, settings);
   const Routes left = not_covered(control, record.stage_out, routes);
@@ -409,10 +412,12 @@ int retry_drain(const Slot& slot, const Words& stage_out) {
                       .transport = slot.transport,
                       .launch = *launch,
                       .is_shared = true};
+  } else {
+    settings.replication.sync_timeout_seconds = 1;  // No other node will answer.
   }
   Control control = open_kept(slot, slot.name, settings);
   const Routes left = not_covered(control, owed, routes);
-  const Drained drained = drain(slot, control, routes, stage_out.empty() && !notes.read(note::kOwed));
+  Drained drained = drain(slot, control, routes, stage_out.empty() && !notes.read(note::kOwed));
   if (drained.owed.empty() && drained.absent.size() < routes.size()) {
     if (left.empty()) {
       slot.give_up();
@@ -424,6 +429,8 @@ int retry_drain(const Slot& slot, const Words& stage_out) {
     }
     return 0;
   }
+  if (slot.node_count > 1 && settings.group.launch.empty() && !shared_among(drained.owed).empty())
+    add_line(drained.failure, "Shared files need one srun on all of the job's nodes.");
   throw Failure(
       fmt::format(
           "{}\nThe buffer {} is still kept. To copy all of it elsewhere, add: --stage-out .:DIRECTORY",
