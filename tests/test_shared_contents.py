@@ -259,6 +259,8 @@ def test_appended_records_are_all_there_in_each_writers_order(shared, fuse):
     code = "for n in range(150): os.write(fd, b'%d %d %s\\n' % (rank, n, b'x' * n)); time.sleep(0.001)"
     for rank, worker in enumerate(workers):
         worker.send(f"{code}\nos.close(fd)", rank=rank)
+    for node in [] if fuse else nodes:
+        node.kill_daemon()
     for worker in workers:
         worker.receive()
     lines = workers[2]("read('f')").splitlines()
