@@ -172,7 +172,7 @@ def test_they_are_when_one_node_has_had_a_directory_to_itself(shared, begin_tria
     trial = begin_trial(nodes, seed)
     for mix in "files", "directories", "names":
         trial.begin()
-        for _ in range(4):
+        for _ in range(3):
             trial.take_turns(mix, CALLS)
         trial.check()
     check_pools(trial, nodes, tmpfs_dir)

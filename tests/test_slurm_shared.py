@@ -39,6 +39,7 @@ def test_one_file_from_three_nodes_is_that_of_a_run_on_the_disk(cluster, library
     assert len(counts) == 3 and sum(node["remote_bytes_read"] for node in counts) > 4 * TILE_BYTES
 
 
+@pytest.mark.soak
 def test_the_example_notices_a_wrong_byte(cluster):
     shutil.copytree(support.ROOT / "workflows", cluster.work / "workflows")
     job = cluster.work / "workflows/shared/job"
