@@ -1,4 +1,5 @@
-// node-bench: one node's part in a row of the suites on the shared tree. docs/performance.md gives the method.
+// node-bench: one node's part in a row of the suites on the shared tree. docs/performance.md gives the
+// method.
 #include <chrono>
 #include <cstring>
 #include <functional>
@@ -47,7 +48,8 @@ void write_records(const char* path, uint64_t count, size_t bytes, uint64_t firs
     if (fd < 0) fail_call("open", path);
     for (uint64_t i = 0; i < count; ++i) {
       const uint64_t offset = (first + i * step) * bytes;
-      if (pwrite(fd, record.stamped(offset), bytes, static_cast<off_t>(offset)) != static_cast<ssize_t>(bytes))
+      if (pwrite(fd, record.stamped(offset), bytes, static_cast<off_t>(offset)) !=
+          static_cast<ssize_t>(bytes))
         fail_call("pwrite", path);
     }
     if (fsync(fd) != 0) fail_call("fsync", path);

@@ -103,7 +103,7 @@ def servers(
         variables = tuning(room_mib, transfer_bytes, files, **options)
         processes = [stack.enter_context(running(variables, *OWN_NODE, name)) for name in names]
         for process in processes:
-            stack.callback(process.kill)  # They are slow to stop, and their memory goes with their namespaces.
+            stack.callback(process.kill)  # It is slow to stop, and its memory goes with its namespace.
         wait_for_start(processes, scratch)
         client = variables | {"LD_PRELOAD": str(library())}
         yield [((*ENTER_NODE, str(process.pid)), client) for process in processes]

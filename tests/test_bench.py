@@ -93,7 +93,7 @@ def test_one_wrong_bit_fails_the_benchmark(row, team, compile_program, tmpfs_dir
 
 def drive(*options, status=0):
     command = [sys.executable, support.ROOT / "bench/run", *options]
-    return support.execute(*command, env={"HEADPOND_BUILD": support.BUILD}, status=status)
+    return support.execute(*command, env={"HEADPOND_BUILD": support.BUILD}, status=status, timeout=600)
 
 
 def test_driver_reports_every_row_and_goal(fuse_options, tmpfs_dir, tmp_path):
@@ -170,7 +170,8 @@ def quick_report(tmp_path, *options):
 
 def test_every_suite_runs_and_leaves_nothing(headpond, tmpfs_dir, tmp_path):
     options = ["--suites", "all", "--rows", "stat", "--files", 100, "--tmpfs", tmpfs_dir, "--", "--no-fuse"]
-    drive("--quick", "--json", tmp_path / "out.json", "--html", tmp_path / "out.html", *options)
+    files = ["--json", tmp_path / "out.json", "--html", tmp_path / "out.html"]
+    drive("--quick", "--transports", "grpc", *files, *options)
     report = json.loads((tmp_path / "out.json").read_text())
 
     missing = {name for name in ["ior", "mdtest"] if not shutil.which(name)}
@@ -189,6 +190,15 @@ def test_every_suite_runs_and_leaves_nothing(headpond, tmpfs_dir, tmp_path):
     assert all("Not run" in section or ("<svg" in section and "emulated" in section) for section in sections)
     assert not list(tmpfs_dir.iterdir())
     assert json.loads(headpond("list", "--json").stdout) == []
+
+
+@pytest.mark.parametrize("suite", ["network", "replication", "spread", "takeover", "shared-names"])
+def test_suites_between_nodes_run_on_margo(suite, tmp_path):
+    if not (support.BUILD / "lib/headpond/margo.so").exists():
+        pytest.skip("Margo is not built")
+    report = quick_report(tmp_path, "--suites", suite, "--transports", "margo:na+sm,margo:ofi+tcp")
+    assert report["results"]
+    assert not report["suites"][suite]["not_run"]
 
 
 def test_flushing_and_fuse_are_targets(needs_fuse, tmp_path):
