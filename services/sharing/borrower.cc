@@ -66,7 +66,7 @@ void Borrower::note_written(Shelf& shelf, const Subject& subject, std::optional<
   leases::Entry entry;
   entry.set_serial(written->serial);
   entry.set_is_write(written->is_held);
-  means_.log.write({{subject.key(Subject::kHeld), entry.SerializeAsString()}});
+  means_.note(subject.key(Subject::kHeld), entry.SerializeAsString(), !written->is_held);
   shelf.written[subject] = *written;
 }
 

@@ -85,7 +85,12 @@ void Endings::work() {
     if (stopping_) return;
     const fs::Node node = noticed_.extract(noticed_.begin()).value();
     lock.unlock();
-    const fs::Status status = status_of([&] { look_at(node); });
+    fs::Status status = 0;
+    try {
+      status = status_of([&] { look_at(node); });
+    } catch (const std::system_error&) {
+      status = EAGAIN;  // No thread could be started for a call.
+    }
     lock.lock();
     if (status != 0 && status != ENOENT && status != kGoneWithNode) failed_.push_back(node);
   }

@@ -117,7 +117,7 @@ void Lender::add_user(Known& known, Seat seat) {
     means_.contents->on_first_loan(known.node, known.id);
     means_.file_locks->on_first_loan(known.node, known.id);
   }
-  means_.log.write({{Subject{known.id}.key(Subject::kUser, seat), ""}});
+  means_.note(Subject{known.id}.key(Subject::kUser, seat), "");
   known.users.push_back(seat);
 }
 

@@ -21,6 +21,17 @@ auto hold_of(LeaseLoan& loan, Seat seat) {
 
 }  // namespace
 
+void LeaseMeans::note(const std::string& key, const std::string& value, bool gives_back) {
+  std::vector<LeaseLog::Change> changes;
+  if (gives_back) changes.push_back({key, std::nullopt});  // The log's last page is for writes that erase.
+  changes.push_back({key, value});
+  try {
+    log.write(changes);
+  } catch (const Failure&) {
+    throw LeaseRefusal{ENOSPC};
+  }
+}
+
 // The variable lets the checker of histories show that it finds a fault.
 Loans::Loans(LeaseMeans& means)
     : means_(means),
@@ -28,13 +39,13 @@ Loans::Loans(LeaseMeans& means)
       serial_(first_serial(means.log)) {}
 
 void Loans::write(const Subject& subject, const LeaseLoan::Hold& hold, bool is_write,
-                  const std::string& value) {
+                  const std::string& value, bool gives_back) {
   leases::Entry entry;
   entry.set_ticket(hold.ticket);
   entry.set_serial(hold.serial);
   entry.set_is_write(is_write);
   entry.set_value(value);
-  means_.log.write({{subject.key(Subject::kLent, hold.seat), entry.SerializeAsString()}});
+  means_.note(subject.key(Subject::kLent, hold.seat), entry.SerializeAsString(), gives_back);
 }
 
 uint64_t Loans::add(const Subject& subject, LeaseLoan& loan, const Applicant& applicant, Right right,
@@ -54,7 +65,7 @@ uint64_t Loans::add(const Subject& subject, LeaseLoan& loan, const Applicant& ap
 }
 
 void Loans::lower_to_read(const Subject& subject, LeaseLoan& loan) {
-  write(subject, loan.holds.front(), false, "");
+  write(subject, loan.holds.front(), false, "", true);
   loan.is_write = false;
   loan.value = std::string();
 }

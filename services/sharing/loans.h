@@ -12,6 +12,9 @@ struct LeaseMeans {
   LeaseMeans(fs::Volume& volume, LeaseLog& lease_log, Seats& all_seats)
       : log(lease_log), seats(all_seats), copies(volume), calls(all_seats) {}
 
+  // Writes to the log, or refuses with ENOSPC. What gives a lease back finds room when nothing else does.
+  void note(const std::string& key, const std::string& value, bool gives_back = false);
+
   LeaseLog& log;
   Seats& seats;
   Copies copies;
@@ -69,7 +72,8 @@ class Loans {
 
  private:
   std::optional<leases::Return> send(Seat seat, leases::Recall& recall, Deadline deadline);
-  void write(const Subject& subject, const LeaseLoan::Hold& hold, bool is_write, const std::string& value);
+  void write(const Subject& subject, const LeaseLoan::Hold& hold, bool is_write, const std::string& value,
+             bool gives_back = false);
 
   LeaseMeans& means_;
   const bool skips_recalls_;

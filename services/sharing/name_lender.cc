@@ -5,7 +5,7 @@ namespace {
 
 using fs::Shadow;
 
-constexpr size_t kMaxLentNames = 1 << 18;  // Of one directory. Past it, all are recalled.
+constexpr uint64_t kMaxLentNames = 1 << 18;  // Of one directory.
 constexpr size_t kNamesPerRecall = 2048;
 constexpr size_t kMaxHandedOverNames = 4096;
 constexpr uint64_t kNever = UINT64_MAX;
@@ -49,7 +49,7 @@ void NameLender::publish_rights(uint32_t more_lacks) {
   uint32_t flags = more_lacks;
   if (all_.is_write) flags |= fs::kLacksAllNames;
   if (all_.is_lent() || summary_.is_lent()) flags |= Shadow::kLacksNameChanges;
-  if (written_ != 0) flags |= Shadow::kLacksListing | Shadow::kLacksSummary;
+  if (!written_.empty()) flags |= Shadow::kLacksListing | Shadow::kLacksSummary;
   if (!names_.empty()) flags |= Shadow::kHasLentNames;
   constexpr uint32_t kMask = fs::kLacksAllNames | Shadow::kHasLentNames;
   const uint32_t before = fs::Handle(copies_.volume(), node_).shadow->flags.get() & kMask;
@@ -61,9 +61,9 @@ void NameLender::publish_rights(uint32_t more_lacks) {
 void NameLender::restore(const Subject& subject, Seat seat, std::string_view entry) {
   if (subject.lease != Lease::kName)
     return loans_.restore(subject.lease == Lease::kNames ? all_ : summary_, seat, entry);
-  LeaseLoan& loan = open_loan(subject.name)->second;
-  loans_.restore(loan, seat, entry);
-  written_ += loan.is_write ? 1 : 0;
+  const Loans::Held held = open_loan(subject.name);
+  loans_.restore(held->second, seat, entry);
+  if (held->second.is_write) written_.insert(held);
 }
 
 void NameLender::add_reader(const leases::Name& name, Seat seat) {
@@ -120,17 +120,21 @@ void NameLender::take_back_written(Seat seat, std::span<const Loans::Held> names
     }
     loans_.lower_to_read({id_, Lease::kName, name}, loan);
     const std::lock_guard lock(mutex_);
-    --written_;
+    written_.erase(held);
   }
 }
 
 // Requires the turn on all names. Those to write first become ones to read.
 void NameLender::recall_each_name(bool written, Deadline deadline) {
-  if (written && written_ == 0) return;
+  if (written && written_.empty()) return;
   std::map<Seat, std::vector<Loans::Held>> by_seat;
-  for (auto& held : names_) {
-    if (held.second.is_write != written) continue;
-    for (const LeaseLoan::Hold& hold : held.second.holds) by_seat[hold.seat].push_back(&held);
+  if (written) {
+    for (const Loans::Held held : written_) by_seat[held->second.holds.front().seat].push_back(held);
+  } else {
+    for (auto& held : names_) {
+      if (held.second.is_write) continue;
+      for (const LeaseLoan::Hold& hold : held.second.holds) by_seat[hold.seat].push_back(&held);
+    }
   }
   std::vector<Seat> seats;
   for (const auto& [seat, names] : by_seat) seats.push_back(seat);
@@ -176,6 +180,12 @@ void NameLender::note_visit(const Applicant& applicant, bool writes) {
   if (!writes) return;
   if (last_writer_ != Seat::kNone) needed_streak_ = kNever;
   if (!is_own(applicant)) last_writer_ = applicant.seat;
+}
+
+// Then all are recalled. Each takes room in the log, even for a file that is long gone, so a small pool lends
+// fewer.
+bool NameLender::is_crowded() const {
+  return names_.size() >= std::min(kMaxLentNames, fs::name_slots(copies_.volume().size_bytes()));
 }
 
 // Requires the turn on all names. Without replicas the directory would be lost with its holder, so then it
@@ -230,7 +240,7 @@ bool NameLender::try_lend_name(const std::string& name, const Applicant& applica
   if (!writes) return true;
   {
     const std::lock_guard lock(mutex_);
-    ++written_;
+    written_.insert(held);
   }
   publish_rights();
   copies_.set_right(node_, name, Right::kNone);
@@ -240,13 +250,19 @@ bool NameLender::try_lend_name(const std::string& name, const Applicant& applica
 
 void NameLender::lend_name(const std::string& name, const Applicant& applicant, leases::Grant& grant) {
   std::unique_lock lock(mutex_);
-  const bool is_crowded = names_.size() >= kMaxLentNames;
+  const bool was_crowded = is_crowded();
   const bool is_earned = applicant.seat == last_writer_ && streak_ >= needed_streak_ &&
                          applicant.need != Need::kRead && id_ != fs::kSharedRootId;
   lock.unlock();
-  if (!is_crowded && !is_earned) {
+  bool lacks_room = false;  // Which the names of files that are long gone may take up.
+  if (!was_crowded && !is_earned) {
     const Turns::Turn turn(means_.turns, {id_, Lease::kName, name}, applicant.deadline);
-    if (try_lend_name(name, applicant, false, grant)) return;
+    try {
+      if (try_lend_name(name, applicant, false, grant)) return;
+    } catch (const LeaseRefusal& refusal) {
+      if (refusal.error != ENOSPC) throw;
+      lacks_room = true;
+    }
     grant.Clear();
   }
   const Subject all{id_, Lease::kNames};
@@ -259,8 +275,10 @@ void NameLender::lend_name(const std::string& name, const Applicant& applicant, 
     publish_rights(Shadow::kLacksNameChanges);
     return grant_all(Lease::kNames, Right::kWrite, applicant, grant);
   }
-  if (names_.size() >= kMaxLentNames) {
-    recall_each_name(true, applicant.deadline);
+  if (lacks_room || is_crowded()) {
+    // A home that has no room for all the entries may still serve this one.
+    const fs::Status status = status_of([&] { recall_each_name(true, applicant.deadline); });
+    require(status == ENOSPC ? 0 : status);
     recall_each_name(false, applicant.deadline);
   }
   try_lend_name(name, applicant, true, grant);
@@ -308,6 +326,7 @@ void NameLender::lend_all(Lease lease, const Applicant& applicant, leases::Grant
 void NameLender::forget(Deadline deadline) {
   const Turns::Turn turn(means_.turns, {id_, Lease::kNames}, deadline);
   has_ended_ = true;
+  written_.clear();
   loans_.drop_all({id_, Lease::kNames}, all_);
   loans_.drop_all({id_, Lease::kSummary}, summary_);
   while (!names_.empty()) {

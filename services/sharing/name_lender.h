@@ -1,6 +1,7 @@
 // The leases on the names of one directory, at its home.
 #pragma once
 
+#include <set>
 #include <unordered_map>
 
 #include "services/sharing/loans.h"
@@ -46,6 +47,7 @@ class NameLender {
  private:
   // False, with nothing lent, if that takes the turn on all names.
   bool try_lend_name(const std::string& name, const Applicant& applicant, bool has_all, leases::Grant& grant);
+  bool is_crowded() const;
   bool may_hand_over(const Applicant& applicant);
   void note_visit(const Applicant& applicant, bool writes);
   void grant_all(Lease lease, Right right, const Applicant& applicant, leases::Grant& grant);
@@ -70,7 +72,7 @@ class NameLender {
 
   std::mutex mutex_;  // For the rest, but not for the Loans in the map, which go with their turns.
   std::map<std::string, LeaseLoan> names_;
-  size_t written_ = 0;  // How many of them are lent to write.
+  std::set<Loans::Held> written_;  // Those of them that are lent to write.
   // A seat that alone has changed so many names in a row is handed the whole directory.
   Seat last_writer_ = Seat::kNone;
   uint64_t streak_ = 0, needed_streak_ = 64;
