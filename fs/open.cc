@@ -130,7 +130,7 @@ class Opener {
       const Result<Handle> file =
           stage_birth(transaction, who_, directory, {.mode = mode_, .nameless = true}, os::now());
       if (!file) return file.error();
-      if (!has(O_EXCL)) file->shadow->flags.set(Shadow::kLinkable);
+      if (!has(O_EXCL)) file->shadow->flags.set(file->shadow->flags.get() | Shadow::kLinkable);
       if (const Status error = describe(transaction, *file, Offset::kNone)) return error;
       transaction.commit({Operation::kCreate, file->node});
       return 0;
