@@ -65,12 +65,20 @@ Right right_to_name(const Volume& volume, const Handle& directory, std::string_v
 Result<Found> lookup_leased(Session& session, const Handle& directory, std::string_view name) {
   Found found{};
   const Status status = read_leased(session, [&] {
-    const Right right = right_to_name(session.volume(), directory, name);
-    const Result<Found> here = lookup(session, directory, name);
-    if (here) found = *here;
-    if (here || right != Right::kNone || unlocked_get(directory.inode->links) == 0 || !directory.alive())
-      return here.error();
-    return want_lease(session, Lease::kName, directory.node, Need::kRead, name);
+    for (;;) {
+      const Right right = right_to_name(session.volume(), directory, name);
+      const Result<Found> here = lookup(session, directory, name);
+      if (!here) {
+        const bool is_absent =
+            right != Right::kNone || unlocked_get(directory.inode->links) == 0 || !directory.alive();
+        return is_absent ? here.error()
+                         : want_lease(session, Lease::kName, directory.node, Need::kRead, name);
+      }
+      found = *here;
+      const Handle file(session.volume(), found.node);
+      const Status wanted = outlasts_recalls(file) ? 0 : need_attributes(session, file);
+      if (file.alive()) return wanted;
+    }
   });
   if (status == 0) return found;
   const SharingState& state = sharing_of(session.volume());

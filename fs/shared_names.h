@@ -54,7 +54,13 @@ constexpr bool meets(Right right, Need need, bool exists) {
   return right == Right::kRead && (need == Need::kRead || need == Need::kWriteIfPresent);
 }
 
-// For a lookup that found nothing in a shared directory.
+// A copy that has never had its attributes is freed when its name is recalled, though the file goes on.
+inline bool outlasts_recalls(const Handle& file) {
+  const uint32_t flags = file.shadow->flags.get() & (Shadow::kLacksAttributes | Shadow::kKnown);
+  return flags != Shadow::kLacksAttributes && file.alive();
+}
+
+// For a lookup in a shared directory that found nothing, or such a copy. What it gives outlasts recalls.
 [[gnu::cold]] Result<Found> lookup_leased(Session& session, const Handle& directory, std::string_view name);
 
 // The rest gives 0, kWanted or an error.

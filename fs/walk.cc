@@ -28,7 +28,12 @@ Result<Found> step(Session& session, const Leaf& leaf) {
   if (leaf.kind == Leaf::kName) [[likely]] {
     if (leaf.name.size() > kMaxNameBytes) return Error{overlong_name(directory)};
     const Result<Found> found = lookup_along_trail(session, directory, leaf.name);
-    return found || !is_shared(directory) ? found : lookup_leased(session, directory, leaf.name);
+    if (!is_shared(directory)) [[likely]] {
+      return found;
+    }
+    return found && outlasts_recalls(Handle(session.volume(), found->node))
+               ? found
+               : lookup_leased(session, directory, leaf.name);
   }
   Handle result = directory;
   if (leaf.kind == Leaf::kDotDot) {

@@ -133,11 +133,41 @@ def test_leases_outlast_the_daemons(three):
 def test_a_home_whose_pool_is_full_still_serves_its_directories(shared):
     nodes = shared(2, size="16M")
     a, b = (node.worker() for node in nodes)
-    a("os.mkdir('d'); local = os.environ['HEADPOND_DIR']")
-    assert a.error("while True: open(f'{local}/fill', 'ab', 0).write(bytes(4096))") == "ENOSPC"
-    assert a.error("for i in range(10**6): open(f'{local}/{i}', 'w').close()") == "ENOSPC"
+    a("os.mkdir('d')")
+    fill_pool(a)
     b("[open(f'd/{i}', 'w').close() for i in range(50)] and None")
     assert len(a("os.listdir('d')")) == len(b("os.listdir('d')")) == 50
+
+
+def fill_pool(worker):
+    worker("local = os.environ['HEADPOND_DIR']")
+    assert worker.error("while True: open(f'{local}/fill', 'ab', 0).write(bytes(4096))") == "ENOSPC"
+    assert worker.error("for i in range(10**6): open(f'{local}/{i}', 'w').close()") == "ENOSPC"
+
+
+def test_temporary_files_do_not_use_up_the_log_of_a_full_home(shared):
+    a, b = (node.worker() for node in shared(2, "--sync-timeout", "10", size="16M"))
+    a("os.makedirs('d/own')")
+    b("write('d/kept', b'b')")
+    fill_pool(a)
+    b("for i in range(1500): open(f'd/{i:0250}', 'w').close(); os.unlink(f'd/{i:0250}')")
+    assert a("sorted(os.listdir('d'))") == ["kept", "own"]
+
+
+def test_a_holder_whose_log_is_full_gives_its_leases_back(shared):
+    a, b = (node.worker() for node in shared(2, "--sync-timeout", "10", size="16M"))
+    a("os.makedirs('d/own')")
+    b("write('d/kept', b'b')")
+    fill_pool(b)
+    b("import errno")
+    b("""
+        for i in range(2000):
+            try:
+                os.mkdir(f'd/{i:0250}')
+            except OSError as error:
+                assert error.errno == errno.ENOSPC
+    """)
+    assert {"kept", "own"} <= set(a("os.listdir('d')"))
 
 
 def test_the_tree_is_apart_from_the_nodes_own_files(shared):
@@ -182,3 +212,22 @@ def test_a_name_that_is_replaced_again_and_again_is_never_absent(three):
     b.send("for i in range(300): write('b', b'0'); os.rename('b', 'f')")
     c("for i in range(300): os.stat('f'); assert read('f') == b'0'; os.chmod('f', 0o600)")
     a.receive(), b.receive()
+
+
+def test_a_path_is_found_while_the_listing_that_brought_it_is_recalled(three):
+    _, (a, b, c) = three
+    a("os.mkdir('d'); [os.makedirs(f'd/{i}/in') for i in range(40)] and None")
+    c.send("""
+        while not os.path.exists('done'):
+            os.mkdir('d/busy'); os.rmdir('d/busy')
+    """)
+    b("for i in range(40): os.listdir('d'); os.stat(f'd/{i}/in')")
+    b("os.mkdir('done')")
+    c.receive()
+
+
+def test_a_file_made_without_a_name_can_be_given_one(three):
+    _, (a, b, _) = three
+    b("fd = os.open('.', os.O_TMPFILE | os.O_WRONLY); os.write(fd, b'whole'); here = os.open('.', 0)")
+    b("os.link(f'/proc/self/fd/{fd}', 'f', dst_dir_fd=here); os.close(fd)")
+    assert a("read('f')") == b"whole"
