@@ -111,7 +111,7 @@ def changes_nothing(call):
 
 
 def outcomes(tree, call, seen):
-    """The trees that the call may leave if it ends now, having noticed `seen`, with the answer that it gave."""
+    """The trees that the call may leave if it ends now with its answer, having noticed `seen`."""
     for error, after in VERBS[call.verb](tree, call, seen, *call.arguments):
         if after and (call.unknown or error == call.error):
             yield after

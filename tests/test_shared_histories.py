@@ -1,4 +1,4 @@
-"""Histories of random calls from several nodes are linearizable, also under faults. So is the checker tested."""
+"""Histories of random calls from several nodes are linearizable, also under faults."""
 
 import functools
 import time

@@ -1,4 +1,4 @@
-"""What an operation in the shared tree costs in messages, and a daemon in memory, does not grow with the job."""
+"""In the shared tree, the messages of an operation and the memory of a daemon do not grow with the job."""
 
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
