@@ -452,7 +452,7 @@ def test_daemons_that_die_during_writes_syncs_and_reads_lose_nothing(shared):
 
 
 def test_a_silent_or_lost_holders_bytes_give_eio_and_the_rest_can_be_read(shared, headpond):
-    a, b, c = shared(3, "--no-fuse", "--sync-timeout", "2")
+    a, b, c = shared(3, "--no-fuse", "--sync-timeout", "5")
     home, holder, reader = opened(a, b, c)
     home("os.pwrite(fd, b'a' * 5000, 0); os.pwrite(fd, b'a' * 5000, 10000); os.fsync(fd)")
     holder("os.pwrite(fd, b'b' * 5000, 5000); os.close(fd)")

@@ -7,7 +7,7 @@ namespace {
 
 // Smaller copies are not worth a message, nor is any worth a longer wait.
 constexpr uint64_t kMinSweptBytes = 32 << 10;
-constexpr std::chrono::seconds kMaxSweepTime{2};
+constexpr std::chrono::seconds kMaxSweepTime{10};
 constexpr size_t kMaxArrivals = 1 << 18;  // What is forgotten beyond them, a sweep finds.
 
 }  // namespace
@@ -162,7 +162,7 @@ uint64_t Evictor::make_room(uint64_t bytes, bool asks_homes) {
     for (size_t budget = SIZE_MAX; freed < bytes && budget > 0;) freed += drop_oldest(bytes - freed, budget);
   }
   if (freed >= bytes) return freed;
-  const Deadline deadline = deadline_in(kMaxSweepTime);
+  const Deadline deadline = std::min(deadline_in(kMaxSweepTime), context_.patience());
   for (const Node node : files_.all()) {
     if (freed >= bytes || std::chrono::steady_clock::now() >= deadline) break;
     try {
