@@ -119,6 +119,7 @@ void race(const std::function<void(User&)>& call, const std::string& expected) {
   };
   for (const auto& [call_is_first, has_copy] : {std::pair(true, true), {true, false}, {false, false}}) {
     for (uint64_t steps = 0;; steps += call_is_first || soaking() ? 1 : 23) {
+      user.put("file", std::string(8 * kBlockBytes, '#'));  // Which is then what lies past the end.
       user.put("file", pattern(30'000));
       if (has_copy) {
         test.spill_all(user.session);
@@ -142,6 +143,24 @@ void race_with_write(size_t offset, size_t length) {
         user.close(file);
       },
       expected.replace(offset, length, pattern(length, 2)));
+}
+
+TEST(SpillRaces, ARunThatChangesWhileItIsCopiedStays) {
+  SpillingVolume test(true);
+  User user(test.volume()), daemon(test.volume());
+  for (const char* name : {"OverwriteLittle", "PunchWithinBlock", "StoreAndSync"}) {
+    user.make_directory("a");
+    user.put("a/large", pattern(80'000));
+    std::string expected;
+    after_sync = [&] {
+      thread_dies_after(test.volume(), kNever, scenario(name).call);
+      reap_holders(user.session);
+      expected = user.get("a/large");
+    };
+    test.tier->move_out(daemon.session);
+    after_sync = nullptr;
+    EXPECT_TRUE(expected != pattern(80'000) && user.get("a/large") == expected) << name;
+  }
 }
 
 TEST(SpillRaces, AMoveNeverUndoesAnOverwrite) { race_with_write(100, 5000); }

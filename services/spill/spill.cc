@@ -42,6 +42,7 @@ class RunningSpill final : public Spill {
   fs::Status answer(Inquiry& inquiry) override {
     const std::shared_lock answering(closing_);
     if (stopping_) return EIO;
+    ++questions_;
     woken_.notify_all();
     fs::Session& session = session_of(volume_);
     const fs::Ask& ask = inquiry.ask;
@@ -84,7 +85,8 @@ class RunningSpill final : public Spill {
 
   void pause(std::condition_variable& until, Clock::duration time) {
     std::unique_lock lock(mutex_);
-    if (!stopping_) until.wait_for(lock, time);
+    const uint64_t seen = questions_;
+    until.wait_for(lock, time, [&] { return stopping_ || (&until == &woken_ && questions_ != seen); });
   }
 
   // Once for each cause in a row.
@@ -155,6 +157,7 @@ class RunningSpill final : public Spill {
   std::shared_mutex closing_;
   std::mutex mutex_;
   std::condition_variable woken_, stopped_;
+  std::atomic<uint64_t> questions_ = 0;
   std::atomic<bool> stopping_ = false;
   std::vector<std::jthread> threads_;
 };
