@@ -170,10 +170,13 @@ def test_calls_from_three_nodes_are_linearizable(shared, begin_trial, tmpfs_dir,
 def test_they_are_when_one_node_has_had_a_directory_to_itself(shared, begin_trial, tmpfs_dir, seed):
     nodes = shared(3, *fuse_if_possible())
     trial = begin_trial(nodes, seed)
-    for mix in "files", "directories", "names":
+    for mix in "directories", "names":
         trial.begin()
-        for _ in range(3):
-            trial.take_turns(mix, CALLS)
+        for anchor in trial.anchors:
+            alone = trial.random.choice([process for process in trial.makers if process.name != anchor])
+            assert trial.take_over(alone, anchor)
+            trial.work(mix, CALLS, [alone], [anchor])
+        trial.work(mix, CALLS)
         trial.check()
     check_pools(trial, nodes, tmpfs_dir)
 

@@ -12,7 +12,6 @@ from caller import RECORD_BYTES, UNMOUNTED
 from linearizability import Call, fault_in, fault_in_appends
 
 NAMES = ["a", "b", "c"]
-MANY_NAMES = [*NAMES, *(f"x{index}" for index in range(20))]
 BEGIN = f"""
 import sys
 sys.path.insert(0, {str(Path(__file__).parent)!r})
@@ -87,10 +86,10 @@ class Trial:
     def living(self):
         return [process for process in self.processes if process.worker]
 
-    def launch(self, mix, count, processes=None, anchors=None, names=NAMES):
+    def launch(self, mix, count, processes=None, anchors=None):
         self.running = processes or self.living()
         for process in self.running:
-            process.worker.send("caller.run(*what)", what=(mix, count, anchors or self.anchors, names))
+            process.worker.send("caller.run(*what)", what=(mix, count, anchors or self.anchors, NAMES))
 
     def is_over(self):
         return all(process.worker.has_answered() for process in self.running if process.worker)
@@ -126,11 +125,16 @@ class Trial:
         self.launch(*arguments, **keywords)
         self.land()
 
-    def take_turns(self, mix, count):
-        """One process works alone, in its own directory or another's, and then all come there."""
-        anchors = [self.random.choice(self.anchors)]
-        self.work(mix, 2 * count, [self.random.choice(self.living())], anchors, MANY_NAMES)
-        self.work(mix, count // 2, anchors=anchors, names=MANY_NAMES[:6])
+    def take_over(self, process, anchor):
+        """The process makes new names there until that takes no message: its node has the whole directory."""
+        process.worker("top = caller.insist('enter', caller.root, anchor)", anchor=anchor)
+        use = "for name in names: caller.call('create', top, name, 0o700), caller.call('unlink', top, name)"
+        for batch in range(30):
+            before, _ = process.node.messages()
+            process.worker(use, names=[f"new-{batch}-{index}" for index in range(10)])
+            if process.node.messages()[0] == before:
+                return True
+        return False
 
     def history(self):
         now = time.monotonic()
