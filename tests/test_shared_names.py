@@ -103,7 +103,7 @@ def test_a_directory_that_all_create_in_costs_one_message_for_each_file(three):
     for round in range(3):
         for index, worker in enumerate(workers):
             worker(create, tag=f"{index}-{round}", count=200)
-    assert [after - first for after, first in zip(sent(nodes), before)] == [0, 600, 600]
+    assert [after - first for after, first in zip(sent(nodes), before, strict=True)] == [0, 600, 600]
     assert len(workers[2]("os.listdir('d')")) == 1803
 
 

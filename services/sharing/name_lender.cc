@@ -137,6 +137,7 @@ void NameLender::recall_each_name(bool written, Deadline deadline) {
     }
   }
   std::vector<Seat> seats;
+  seats.reserve(by_seat.size());
   for (const auto& [seat, names] : by_seat) seats.push_back(seat);
   std::vector<std::pair<Seat, std::span<const Loans::Held>>> returned;
   std::mutex mutex;
