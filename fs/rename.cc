@@ -11,11 +11,12 @@ namespace {
 // Requires the tree lock, which keeps directories where they are, and their leases here.
 Status refuse_within(Session& session, Handle directory, Node ancestor, Status refusal) {
   const Volume& volume = session.volume();
-  while (directory.node != ancestor) {
+  for (uint64_t steps = 0; directory.node != ancestor; ++steps) {
     if (directory.node == volume.root()) return 0;
     if (const Status wanted = need_attributes(session, directory)) return wanted;
     directory = Handle(volume, directory.shadow->parent.get());
-    if (!directory.alive()) return EIO;  // A lost node took part of a rename with it.
+    // A lost node took part of a rename with it.
+    if (!directory.alive() || steps > volume.size_bytes() / sizeof(Inode)) return EIO;
   }
   return refusal;
 }

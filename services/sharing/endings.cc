@@ -69,11 +69,18 @@ void Endings::listen() {
       noticed_.insert(nodes.begin(), nodes.end());
       if (ticks) noticed_.insert(failed_.begin(), failed_.end());
       if (ticks) failed_.clear();
-      if (!noticed_.empty() && idle_ == 0 && workers_.size() < kMaxWorkers)
-        workers_.emplace_back([this] { work(); });
+      if (!noticed_.empty() && idle_ == 0 && workers_.size() < kMaxWorkers) add_worker();
       if (!noticed_.empty()) has_work_.notify_all();
     }
     fs::os::wait(state.doorbell, rung, &kTick);
+  }
+}
+
+void Endings::add_worker() {
+  try {
+    workers_.emplace_back([this] { work(); });
+  } catch (const std::system_error&) {
+    return;  // The next tick tries again.
   }
 }
 

@@ -21,6 +21,7 @@ class Endings {
 
  private:
   void listen();
+  void add_worker();
   void work();
   void look_at(fs::Node node);
   void end_at_home(GlobalId id, Deadline deadline);
