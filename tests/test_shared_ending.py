@@ -40,7 +40,8 @@ def runs(group, headpond):
 
     def start(count, destination, *options):
         group.count = count
-        words = ["--shared", "--size", "64M", "--no-fuse", "--stage-out", f"$HEADPOND_SHARED/out:{destination}"]
+        words = ["--shared", "--size", "64M", "--no-fuse"]
+        words += ["--stage-out", f"$HEADPOND_SHARED/out:{destination}"]
         started = []
         for node in (f"n{index}" for index in range(count)):
             command = [headpond.path, "run", *group.options(node), *words, *options, "--", "bash", "-c"]
@@ -82,8 +83,7 @@ def test_all_are_kept_when_shared_files_cannot_be_staged_out(runs, headpond, tmp
 
 def test_run_gives_up_waiting_for_a_silent_node(runs, headpond, tmp_path):
     survivor, victim = runs(2, tmp_path / "out", "--sync-timeout", 6)
-    go_on(victim, 'rm "$HEADPOND_SHARED/out/n1"; echo removed; read -r end')
-    assert victim.stdout.readline() == "removed\n"
+    headpond("exec", survivor.buffer, "--", "sh", "-c", 'cd "$HEADPOND_SHARED/out" && rm n1 && ls')
     destroy(headpond, victim.buffer)
     go_on(survivor)
     assert survivor.wait(120) == 74

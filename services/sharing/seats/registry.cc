@@ -299,6 +299,7 @@ void Registry::run() {
     const std::vector<Seat> missed(missed_.begin(), missed_.end());
     missed_.clear();
     std::vector<Seat> untold;
+    untold.reserve(untold_.size());
     for (const auto& [seat, end] : untold_) untold.push_back(seat);
     lock.unlock();
     std::jthread inquiry([&] {

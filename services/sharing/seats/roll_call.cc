@@ -186,7 +186,7 @@ Summary RollCall::summary_below() const {
 
 Summary RollCall::summary_of_all() const {
   if (is_over()) return summary_of(static_cast<Progress>(outcome_), "");
-  const Summary below = summary_below();
+  Summary below = summary_below();
   if (parent_ == Seat::kNone) return below;
   const auto found = neighbours_.find(parent_);
   Summary all = found != neighbours_.end() && found->second.report
