@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import support
+from test_shared_routes import disturbed_by
 
 SUITE = Path(os.environ.get("PJDFSTEST_DIR", "/usr/local/share/pjdfstest"))
 
@@ -54,4 +55,15 @@ def test_pjdfstest_passes_wherever_tmpfs_does(needs_fuse, headpond, passed_on_tm
     report = headpond(
         "run", "--size", "512M", "--", *route, *in_root, *PROVE, status=None, timeout=1800
     ).stdout
+    assert not sorted(passed_on_tmpfs - passed_checks(report)), re.findall(r"^not ok.*", report, re.M)
+
+
+@pytest.mark.parametrize("route", [[], ["env", "-u", "LD_PRELOAD"]], ids=["preload", "mount"])
+def test_pjdfstest_passes_in_a_shared_tree_that_another_node_lists(
+    needs_fuse, tmpfs_dir, shared, passed_on_tmpfs, route
+):
+    tmpfs_dir.chmod(0o755)
+    a, b = shared(2, size="512M", each=lambda i: ["--mount", tmpfs_dir / f"buffer{i}"])
+    with disturbed_by(a):
+        report = b.run('exec "$@"', *route, *PROVE, status=None, timeout=1800).stdout
     assert not sorted(passed_on_tmpfs - passed_checks(report)), re.findall(r"^not ok.*", report, re.M)

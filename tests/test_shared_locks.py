@@ -19,8 +19,8 @@ def lock(type, start=0, length=0, wait=False):
     if kind == "flock":
         how = {R: fcntl.LOCK_SH, W: fcntl.LOCK_EX, U: fcntl.LOCK_UN}[type]
         return fcntl.flock(fd, how | (0 if wait else fcntl.LOCK_NB))
-    commands = {"record": (fcntl.F_SETLK, fcntl.F_SETLKW), "open-file": (fcntl.F_OFD_SETLK, fcntl.F_OFD_SETLKW)}
-    fcntl.fcntl(fd, commands[kind][wait], struct.pack("hhqqi4x", type, 0, start, length, 0))
+    command = ("F_OFD_SETLK" if kind == "open-file" else "F_SETLK") + "W" * wait
+    fcntl.fcntl(fd, getattr(fcntl, command), struct.pack("hhqqi4x", type, 0, start, length, 0))
 
 def in_way(type, start=0, length=0):
     found = fcntl.fcntl(fd, fcntl.F_GETLK, struct.pack("hhqqi4x", type, 0, start, length, 0))

@@ -1,4 +1,4 @@
-"""What the preload and FUSE add to the shared tree: publishing, long waits, and paths that the kernel takes."""
+"""What the preload and FUSE add to the shared tree: publishing, long waits, and the kernel's paths."""
 
 import contextlib
 import os
@@ -117,7 +117,7 @@ def test_signals_end_a_program_that_waits_for_a_silent_node(shared, needs_fuse):
     with silenced(a):
         for worker in workers:
             worker.send("read('f')")
-        for worker, (_, name) in zip(workers, cases):
+        for worker, (_, name) in zip(workers, cases, strict=True):
             assert support.wait_until(lambda worker=worker: is_waiting(worker.pid))
             os.kill(worker.pid, signal.SIGUSR1)
             time.sleep(0.05)
@@ -224,8 +224,9 @@ def compare(shared, tmpfs_dir, routes, seed, seeds):
     a, b = shared(2, size="512M", each=lambda i: ["--mount", tmpfs_dir / f"buffer{i}"])
     options = ["--routes", routes, "--processes", 3, "--seed", seed, "--seeds", seeds]
     program = support.built("test-bin/differential")
+    limit = 120 + 30 * seeds
     with disturbed_by(a):
-        output = b.run('cd /; "$@" "$HEADPOND_SHARED"', program, *options, tmpfs_dir, timeout=120 + 30 * seeds)
+        output = b.run('cd /; "$@" "$HEADPOND_SHARED"', program, *options, tmpfs_dir, timeout=limit)
     assert b.status()["shared"]["leases_recalled"] > 0
     assert output.stdout == f"{seeds} of {seeds} seeds agree\n"
 
