@@ -70,8 +70,7 @@ uint64_t Evictor::drop(File& file, const Ranges& ranges, uint64_t version) {
   Ranges unclaimed;
   for (const ByteRange& range : ranges) file.claimed.subtract(range, unclaimed, [](bool) { return true; });
   if (unclaimed.empty()) return 0;
-  uint64_t freed = 0;
-  for (const ByteRange& range : copy.drop(unclaimed, version, freed)) file.cached.erase(range);
+  const uint64_t freed = copy.drop(unclaimed, version, file.cached);
   context_.dropped_bytes += freed;
   return freed;
 }
@@ -176,8 +175,6 @@ uint64_t Evictor::make_room(uint64_t bytes, bool asks_homes) {
 
 void Evictor::clear_cut(File& file, ByteRange range, Deadline deadline) {
   OwnCopy copy(context_.volume, file.node);
-  if (const std::lock_guard lock(file.mutex); !file.pages.empty())
-    file.pages.accept(copy, overlap(range, {copy.size(), fs::kMaxFileBytes}));
   while (range.first < std::min(range.end, copy.size()) && copy.file().inode->allocated.get() != 0) {
     const std::shared_ptr<const Window> window = locator_.window_at(file, range.first, deadline);
     const std::lock_guard lock(file.mutex);

@@ -322,18 +322,21 @@ uint64_t OwnCopy::valid_until(uint64_t offset) {
   return state_.has(CopyState::kAllValid) ? fs::kMaxFileBytes : valid().reach(offset);
 }
 
-Ranges OwnCopy::drop(const Ranges& ranges, uint64_t at_version, uint64_t& freed_bytes) {
-  Ranges dropped;
+uint64_t OwnCopy::drop(const Ranges& ranges, uint64_t at_version, RangeMap<uint64_t>& cached) {
+  uint64_t freed_bytes = 0;
   drained([&] {
     if (!is_at(at_version) || is_pinned() || state_.has(CopyState::kWatchesPages)) return 0;
-    dropped.clear();
+    Ranges dropped;
     for (const ByteRange& range : published_parts(ranges)) {
       const uint64_t end = range.end >= size() ? fs::round_up(size(), kBlockBytes) : range.end;
       append(dropped, {fs::round_up(range.first, kBlockBytes), fs::round_down(end, kBlockBytes)});
     }
     if (dropped.empty()) return 0;
     state_.mark(0, CopyState::kAllValid);
-    for (const ByteRange& range : dropped) valid().remove(range);
+    for (const ByteRange& range : dropped) {
+      valid().remove(range);
+      cached.erase(range);
+    }
     state_.dropped_at.set(version());
     state_.drops.set(state_.drops.get() + 1);
     for (const ByteRange& range : dropped) {
@@ -343,7 +346,7 @@ Ranges OwnCopy::drop(const Ranges& ranges, uint64_t at_version, uint64_t& freed_
     }
     return 0;
   });
-  return dropped;
+  return freed_bytes;
 }
 
 }  // namespace headpond::services::contents

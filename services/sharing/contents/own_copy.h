@@ -60,8 +60,9 @@ class OwnCopy {
   // These ignore a `version` that is not the copy's, unless it is 0.
   void clear(const Ranges& ranges, uint64_t version);
   Status validate(const Ranges& ranges, uint64_t version);
-  // Frees the whole blocks in the ranges, which it gives, unless the file is pinned. Adds to `freed_bytes`.
-  Ranges drop(const Ranges& ranges, uint64_t version, uint64_t& freed_bytes);
+  // Frees the whole blocks in the ranges, unless the file is pinned, and gives how much that was. They are
+  // erased from `cached` first, since it may fail half way.
+  uint64_t drop(const Ranges& ranges, uint64_t version, RangeMap<uint64_t>& cached);
   uint64_t valid_until(uint64_t offset);
 
  private:
