@@ -325,6 +325,18 @@ def test_truncation_gives_every_holder_its_room_back(shared):
     assert support.wait_until(lambda: holder("free()") > free - MIB)
 
 
+def test_a_killed_programs_nameless_file_ends_while_its_home_publishes(shared):
+    a, b = shared(2, "--no-fuse", "--sync-timeout", "600")
+    watcher = a.worker()
+    free = watcher("free = lambda: os.statvfs('.').f_bfree * os.statvfs('.').f_bsize; free()")
+    for _ in range(2):
+        (home,) = opened(a)
+        b.run("stat f")
+        home("os.unlink('f'); os.write(fd, bytes(8 << 20))")
+        home.kill()
+        assert support.wait_until(lambda: watcher("free()") > free - 4 * MIB, 60)
+
+
 def test_one_node_reads_a_file_that_is_larger_than_any_pool(shared):
     nodes = shared(3, "--no-fuse", size="64M")
     workers = opened(*nodes)
@@ -408,6 +420,28 @@ def test_mappings_show_remote_bytes_and_publish_only_the_pages_that_changed(shar
     expected = b"zero" + b"." * 4092 + b"one" + b"." * 15898 + b"two"
     for worker in workers:
         assert worker("os.pread(fd, 99999, 0)") == expected
+
+
+def test_a_mapping_that_only_read_publishes_nothing_after_another_node_has_truncated(shared):
+    writer, mapper = opened(*shared(2, "--no-fuse"))
+    writer("os.write(fd, b'old.' * 5000); os.fsync(fd)")
+    assert mapper("view = mmap.mmap(fd, 0); view[:]") == b"old." * 5000
+    writer("os.ftruncate(fd, 100)")
+    assert mapper("os.fstat(fd).st_size") == 100
+    writer("os.pwrite(fd, b'new.' * 5000, 0); os.fsync(fd)")
+    assert mapper("os.fstat(fd).st_size") == 20000
+    mapper("view.close(); os.fsync(fd)")
+    for worker in writer, mapper:
+        assert worker("os.pread(fd, 99999, 0)") == b"new." * 5000
+
+
+def test_a_store_below_the_size_outlasts_another_nodes_truncation(shared):
+    mapper, other = opened(*shared(2, "--no-fuse"))
+    other("os.write(fd, b'.' * 8192); os.fsync(fd)")
+    mapper("os.pwrite(fd, b'tail', 8192); os.fsync(fd); view = mmap.mmap(fd, 0); view[4096:4099] = b'one'")
+    other("os.ftruncate(fd, 4100)")
+    mapper("view.close()")
+    assert other("os.pread(fd, 99999, 4096)") == b"one."
 
 
 def test_stores_to_a_mapping_that_is_older_than_the_sharing_are_published(shared):

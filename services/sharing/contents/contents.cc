@@ -181,7 +181,7 @@ class Parts final : public Contents {
   void hear_of_cut(const wire::Part& cut, Deadline deadline) {
     const FileInUse file = files_.use(read(cut.file()));
     if (!file) return;
-    OwnCopy(context_.volume, file->node).adopt(read(cut.standing()));
+    files_.adopt(file->node, read(cut.standing()));
     evictor_.clear_cut(*file, overlap({cut.first(), cut.end()}, kWholeFile), deadline);
   }
 

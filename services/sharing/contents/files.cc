@@ -59,6 +59,15 @@ std::vector<Node> Files::all() {
   return nodes;
 }
 
+void Files::adopt(Node node, const Standing& standing, uint64_t continues) {
+  OwnCopy copy(context_.volume, node);
+  if (standing.version <= copy.version()) return;
+  const FileInUse file = copy.state().has(fs::CopyState::kWatchesPages) ? use(node) : nullptr;
+  if (!file) return copy.adopt(standing, continues);
+  const std::lock_guard lock(file->mutex);
+  file->pages.around_cut(copy, standing.size, [&] { copy.adopt(standing, continues); });
+}
+
 void Files::end(Node node, GlobalId id) {
   OwnCopy copy(context_.volume, node);
   copy.mark(fs::CopyState::kEnded);

@@ -58,6 +58,9 @@ class Files {
   FileInUse use(GlobalId id) { return use(context_.leases.find(id)); }
   std::vector<Node> all();
 
+  // OwnCopy::adopt, with regard to mapped pages. Requires that the file's mutex is not held.
+  void adopt(Node node, const Standing& standing, uint64_t continues = 0);
+
   void end(Node node, GlobalId id);  // Waits until it is not in use.
 
   // For calls about the file.

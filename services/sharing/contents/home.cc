@@ -11,6 +11,7 @@ constexpr size_t kMaxLocatedPieces = 8192;
 constexpr unsigned kMaxWaiting = 24;
 // A node that does not hear of a cut frees the bytes when it is short of room.
 constexpr std::chrono::seconds kMaxTellingTime{1};
+constexpr std::chrono::milliseconds kFirstOwnWait{500};
 
 }  // namespace
 
@@ -21,8 +22,7 @@ Home::Home(Context& context, Files& files) : context_(context), files_(files) {
                       entry(id)->map.restore(kind, detail, numbers);
                     });
   }
-  for (const auto& [id, homed] : homed_)
-    OwnCopy(context.volume, context.leases.find(id)).adopt(homed->map.standing());
+  for (const auto& [id, homed] : homed_) files.adopt(context.leases.find(id), homed->map.standing());
 }
 
 std::shared_ptr<Home::Homed> Home::entry(GlobalId id) {
@@ -125,7 +125,7 @@ FileMap::Outcome Home::apply(Homed& homed, Node node, const wire::Change& change
   FileMap::Outcome outcome = homed.map.apply(change, caller);
   const bool publishes = change.kind() == wire::Change::PUBLISH;
   const bool is_own = publishes && caller == read(change.file()).home();
-  copy.adopt(homed.map.standing(), is_own ? outcome.previous : 0);
+  files_.adopt(node, homed.map.standing(), is_own ? outcome.previous : 0);
 
   fs::Time written = publishes ? change.written_ns() : fs::os::now();
   // Of several writers the last to write gives the time, whichever is the last to publish.
@@ -167,13 +167,23 @@ wire::Changed Home::change(const wire::Change& change, Seat caller, Deadline dea
   if (changed.error() != 0) return changed;
 
   FileMap::Outcome outcome;
-  changed.set_error(context_.leases.change_at_home(id, deadline, [&](Node node, const std::vector<Seat>&) {
+  const auto make = [&](Node node, const std::vector<Seat>& /*users*/) {
     // The home's own bytes may be overwritten now, so a search for room has to come by.
     const FileInUse listed = files_.use(node);
     outcome = apply(*homed, node, change, caller);
     const std::lock_guard lock(homed->mutex);
     write(homed->map.standing(), *changed.mutable_standing());
-  }));
+  };
+  // The file's end has the turn while it waits for this node's own calls, which cannot be abandoned.
+  const bool is_own = caller == id.home();
+  for (std::chrono::milliseconds limit = kFirstOwnWait;; limit *= 2) {
+    const Deadline until = is_own ? std::min(deadline, deadline_in(limit)) : deadline;
+    changed.set_error(context_.leases.change_at_home(id, until, make));
+    if (changed.error() != EAGAIN || until == deadline || deadline_in({}) < until) break;
+    if (is_known_file(context_.volume, context_.leases.find(id))) continue;
+    changed.set_error(ENOENT);
+    break;
+  }
   if (changed.error() != 0) return changed;
   changed.set_stamp(outcome.stamp);
   changed.set_previous(outcome.previous);

@@ -32,9 +32,8 @@ Ranges holes_of(const Window& window, ByteRange range) {
 }
 
 void Locator::install(Node node, std::string_view description) {
-  OwnCopy copy(context_.volume, node);
-  copy.adopt(read(parse_message<wire::Map>(description).standing()));
-  copy.note_lease();
+  files_.adopt(node, read(parse_message<wire::Map>(description).standing()));
+  OwnCopy(context_.volume, node).note_lease();
   const std::lock_guard lock(mutex_);
   description_of(node).node = node;
   description_of(node).map = description;
@@ -72,7 +71,7 @@ std::shared_ptr<const Window> Locator::ask_home(File& file, uint64_t offset, Dea
     fail_with_errno("the home of a shared file cannot say where its bytes are", map.error());
   auto window = std::make_shared<const Window>(read(map));
   if (!holds(*window, offset, 0)) refuse_message();
-  OwnCopy(context_.volume, file.node).adopt(window->standing);
+  files_.adopt(file.node, window->standing);
   keep(file, window);
   return window;
 }

@@ -44,7 +44,9 @@ Status Publisher::send_all(File& file, OwnCopy& copy, Deadline deadline) {
       file.cached.erase(range);
       if (!file.claimed.empty()) file.overtaken.assign(range, changed.stamp());
     }
-    copy.settle(batch, read(changed.standing()), changed.stamp(), changed.previous());
+    const Standing standing = read(changed.standing());
+    file.pages.around_cut(copy, std::min(standing.size, copy.state().published_size.get()),
+                          [&] { copy.settle(batch, standing, changed.stamp(), changed.previous()); });
   }
   return 0;
 }
@@ -102,7 +104,7 @@ Status Publisher::reshape(File& file, wire::Change change, Deadline deadline) {
   if (!copy.is_home()) context_.log.sync();
   const auto changed = ask_home<wire::Changed>(file, kChange, change, deadline);
   if (changed.error() != 0) return EIO;
-  copy.adopt(read(changed.standing()));
+  files_.adopt(file.node, read(changed.standing()));
   return 0;
 }
 

@@ -36,34 +36,53 @@ void WatchedPages::forget() {
 void WatchedPages::collect(OwnCopy& copy, ByteRange range) { look(copy, range, Look::kCollect); }
 void WatchedPages::accept(OwnCopy& copy, ByteRange range) { look(copy, range, Look::kAccept); }
 
-void WatchedPages::look(OwnCopy& copy, ByteRange range, Look purpose) {
+void WatchedPages::around_cut(OwnCopy& copy, uint64_t size, const std::function<void()>& change) {
+  const uint64_t before = copy.size();
+  Ranges stored;
+  for_each_group({size, before}, [&](uint64_t group, ByteRange part) {
+    Hashes hashes = groups_[group];
+    for (const ByteRange& page : rehash(copy, hashes, part, false)) append(stored, page);
+  });
+  change();
+  if (!stored.empty()) copy.add_dirty(stored);  // As far as they are still in the file.
+  accept(copy, {copy.size(), before});
+}
+
+void WatchedPages::for_each_group(ByteRange range, const std::function<void(uint64_t, ByteRange)>& visit) {
   if (is_empty(range)) return;
   range = {fs::round_down(range.first, kBlockBytes), fs::round_up(range.end, kBlockBytes)};
   for (auto at = groups_.lower_bound(range.first / kGroupBytes);
        at != groups_.end() && at->first * kGroupBytes < range.end; ++at) {
     const uint64_t start = at->first * kGroupBytes;
-    look_at_group(copy, at->first, overlap(range, {start, start + kGroupBytes}), purpose);
+    visit(at->first, overlap(range, {start, start + kGroupBytes}));
   }
 }
 
-void WatchedPages::look_at_group(OwnCopy& copy, uint64_t group, ByteRange range, Look purpose) {
-  Hashes hashes = groups_[group];
+void WatchedPages::look(OwnCopy& copy, ByteRange range, Look purpose) {
+  for_each_group(range, [&](uint64_t group, ByteRange part) {
+    Hashes hashes = groups_[group];
+    const Ranges changed = rehash(copy, hashes, part, purpose == Look::kWatch);
+    if (hashes == groups_[group]) return;
+    if (purpose == Look::kCollect) copy.add_dirty(changed);  // Before the old hashes go.
+    context_.log.write({{key_of(Key::kPages, id_, group), encode(hashes)}});
+    groups_[group] = hashes;
+  });
+}
+
+Ranges WatchedPages::rehash(OwnCopy& copy, Hashes& hashes, ByteRange range, bool unwatched) {
   Ranges changed;
   std::array<char, kBlockBytes> page;
   for (uint64_t at = range.first; at < range.end; at += kBlockBytes) {
     uint64_t& known = hashes[at / kBlockBytes % kGroupPages];
-    if ((known == 0) != (purpose == Look::kWatch)) continue;
+    if ((known == 0) != unwatched) continue;
     uint64_t length = 0;
     if (const Status error = copy.read(page, at, length)) fail_with_errno("cannot read a mapped page", error);
     std::fill(page.begin() + length, page.end(), 0);
     const uint64_t hash = hash_page(page.data());
-    if (purpose == Look::kCollect && hash != known) append(changed, {at, at + length});
+    if (hash != known) append(changed, {at, at + length});
     known = hash;
   }
-  if (hashes == groups_[group]) return;
-  if (!changed.empty()) copy.add_dirty(changed);  // Before the old hashes go.
-  context_.log.write({{key_of(Key::kPages, id_, group), encode(hashes)}});
-  groups_[group] = hashes;
+  return changed;
 }
 
 Ranges WatchedPages::without_blank(const Ranges& ranges) const {

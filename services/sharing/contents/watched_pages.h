@@ -23,6 +23,8 @@ class WatchedPages {
   void collect(OwnCopy& copy, ByteRange range);
   // After the daemon's own change to the range, which collect() came before.
   void accept(OwnCopy& copy, ByteRange range);
+  // Runs `change`, which may shorten the copy, but not to less than `size`. What it zeroes is no store.
+  void around_cut(OwnCopy& copy, uint64_t size, const std::function<void()>& change);
 
   // Leaves out the pages that held only zeros, so that no store to them is ever zeroed.
   Ranges without_blank(const Ranges& ranges) const;
@@ -32,7 +34,9 @@ class WatchedPages {
   using Hashes = std::array<uint64_t, kGroupPages>;  // 0 for a page that is not watched.
 
   void look(OwnCopy& copy, ByteRange range, Look purpose);
-  void look_at_group(OwnCopy& copy, uint64_t group, ByteRange range, Look purpose);
+  void for_each_group(ByteRange range, const std::function<void(uint64_t group, ByteRange pages)>& visit);
+  // Of the pages that are watched, or else of those that are not. Gives the ones that have changed.
+  static Ranges rehash(OwnCopy& copy, Hashes& hashes, ByteRange range, bool unwatched);
 
   Context& context_;
   const GlobalId id_;
