@@ -1,5 +1,6 @@
 #include "fs/spill_file.h"
 
+#include <sys/sendfile.h>
 #include <sys/statvfs.h>
 
 #include <climits>
@@ -40,6 +41,7 @@ SpillFile::SpillFile(std::string path, int flags) : path_(std::move(path)) {
   struct stat status;
   error_ = cached_ < 0 || fstat(cached_, &status) != 0 ? errno : S_ISREG(status.st_mode) ? 0 : EINVAL;
   if (error_ != 0 || (flags & O_ACCMODE) != O_RDWR) return;
+  least_size_ = status.st_size;
   fcntl(cached_, F_SETFL, 0);
   direct_ = ::open(("/proc/self/fd/" + std::to_string(cached_)).c_str(), O_RDWR | O_DIRECT | O_CLOEXEC);
 }
@@ -90,6 +92,36 @@ uint64_t SpillFile::size_bytes() const {
 uint64_t SpillFile::room_bytes() const {
   struct statvfs status;
   return fstatvfs(cached_, &status) == 0 ? status.f_bavail * status.f_frsize : 0;
+}
+
+bool SpillFile::is_cut_short() const {
+  const uint64_t least = least_size_;  // First, since both may be growing.
+  return size_bytes() < least;
+}
+
+void SpillFile::note_end(uint64_t end) {
+  for (uint64_t seen = least_size_; seen < end && !least_size_.compare_exchange_weak(seen, end);) {
+  }
+}
+
+// In order, so that a copy that is left unfinished counts as cut short.
+Status SpillFile::put_back() {
+  struct stat status;
+  if (fstat(cached_, &status) != 0) return errno;
+  if (status.st_nlink != 0) return 0;
+  SpillFile copy(path_, O_RDWR | O_CREAT | O_EXCL);
+  if (copy.error_ != 0) return copy.error_;
+  for (off_t at = 0; (at = lseek(cached_, at, SEEK_DATA)) >= 0;) {
+    const off_t end = lseek(cached_, at, SEEK_HOLE);
+    if (end < 0 || lseek(copy.cached_, at, SEEK_SET) < 0) return errno;
+    while (at < end) {
+      const ssize_t sent = sendfile(copy.cached_, cached_, &at, end - at);
+      if (sent == 0 || (sent < 0 && errno != EINTR)) return sent == 0 ? EIO : errno;
+    }
+  }
+  if (errno != ENXIO || ftruncate(copy.cached_, status.st_size) != 0) return errno;
+  const Status error = copy.sync();
+  return error != 0 ? error : sync_name();
 }
 
 Status SpillFile::set_tokens(uint64_t token, uint64_t old_token) {

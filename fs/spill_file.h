@@ -67,6 +67,13 @@ class SpillFile {
   uint64_t room_bytes() const;
   bool is_cached() const { return direct_ < 0 || refuses_direct_; }  // Then an error may show only in sync().
 
+  // Shorter than when it was opened, or than an end noted since. A write would then turn what is missing
+  // into a hole, which reads as zeros.
+  bool is_cut_short() const;
+  void note_end(uint64_t end);
+  // If it has been removed, copies it to its path. Requires that no other call is under way.
+  Status put_back();
+
   Status set_tokens(uint64_t token, uint64_t old_token);
   Status read(char* to, Place place);
   // `reached` gets the end of what was written, also on failure.
@@ -85,6 +92,7 @@ class SpillFile {
   int error_ = 0;
   std::atomic<bool> refuses_direct_ = false;
   SpillHeader header_{};
+  std::atomic<uint64_t> least_size_ = 0;
 };
 
 }  // namespace headpond::fs

@@ -154,6 +154,7 @@ Status ColdTier::write_out(std::span<const Move> moves, size_t& written) {
     written = 0;
     return unsynced;
   }
+  for (const Move& move : moves.first(written)) file_->note_end(move.place.end);
   return error;
 }
 
@@ -171,6 +172,7 @@ bool ColdTier::finish_move(Session& session, const Move& move, uint32_t ticket) 
 
 Status ColdTier::move_batch(Session& session, uint32_t ticket, Urge urge) {
   const LockScope locks(session);
+  if (file_->is_cut_short()) return EIO;  // Nor may a run leave for a copy that is no longer there.
   Batch batch{.ticket = ticket};
   begin_batch(session, urge, batch);
   if (batch.any_left) cooling_.departures.fetch_add(1);

@@ -153,15 +153,17 @@ Status ColdTier::renew_token(Session& session) {
   return accept(token);
 }
 
-void ColdTier::close(Session& session) {
+Status ColdTier::close(Session& session) {
   if (find_needed_end(session) == 0 && volume_.write_back() == 0) {
     ::unlink(path().c_str());
-    return forget_file(session);
+    forget_file(session);
+    return 0;
   }
   places_.drop_copies([](Offset) { return true; });
   collect(session);
   renew_token(session);
   cooling_.active.set(0);
+  return file_->put_back();
 }
 
 // Copies count as room, since they make way.

@@ -21,7 +21,8 @@ class ColdTier {
                                         const std::string& name, std::string& error);
 
   // Requires that no other call is under way. An empty file is removed, and the pool is then a plain one.
-  void close(Session& session);
+  // One that is needed and has been removed is put back, or else this gives why not.
+  Status close(Session& session);
 
   const std::string& path() const { return file_->path(); }
 

@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 import support
-from buffers import small_disk, started
+from buffers import listed, small_disk, started
 
 MIB = 1 << 20
 # Writes a file whose every MiB differs, or checks one: the name, how many MiB, and "write" or "check".
@@ -204,3 +204,41 @@ def test_a_spill_file_that_is_cut_short_gives_eio(pond):
     stamped(pond, "file", 32, "write")
     os.truncate(pond.status()["spill"]["file"], 4096)
     assert "Input/output error" in pond.shell("head -c 1 file", status=1).stderr
+
+
+def test_a_spill_file_that_is_cut_short_does_not_grow_back_as_zeros(headpond, cold):
+    with started(headpond, "--no-fuse", "--spill", cold, size="32M") as buffer:
+        stamped(buffer, "file", 48, "write")
+        assert support.wait_until(lambda: buffer.status()["used_bytes"] <= 28 * MIB)
+        os.truncate(buffer.status()["spill"]["file"], 4096)
+        refusal = buffer.shell("head -c 32M /dev/zero > more", status=1)
+        assert "No space left" in refusal.stderr
+        assert "Input/output error" in buffer.shell("head -c 1 file", status=1).stderr
+
+
+def test_a_named_pool_gets_back_a_spill_file_that_was_removed_in_use(headpond, cold, tmp_path):
+    pool = ["--no-fuse", "--pool", tmp_path / "pool"]
+    with started(headpond, *pool, "--spill", cold, size="16M") as buffer:
+        stamped(buffer, "gap", 8, "write")
+        stamped(buffer, "file", 32, "write")
+        buffer.shell("rm gap")
+        os.unlink(buffer.status()["spill"]["file"])
+    with started(headpond, *pool, size="16M") as buffer:
+        stamped(buffer, "file", 32, "check")
+
+
+def test_spill_is_refused_with_replicas(headpond, cold, tmp_path):
+    options = ["--no-fuse", "--size=16M", "--group", tmp_path, "--nodes=2", "--replicas=1", "--spill", cold]
+    for words in ["start", "pond", *options], ["run", *options, "--", "touch", tmp_path / "ran"]:
+        assert "--spill cannot be used with --replicas" in headpond(*words, status=2).stderr
+    assert listed(headpond) == [] and not list(cold.iterdir()) and not (tmp_path / "ran").exists()
+
+
+def test_a_pool_with_spilled_data_is_refused_with_replicas_and_keeps_it(headpond, cold, tmp_path):
+    pool = ["--no-fuse", "--pool", tmp_path / "pool"]
+    with started(headpond, *pool, "--spill", cold, size="16M") as buffer:
+        stamped(buffer, "file", 24, "write")
+    refusal = headpond("start", "pond", *pool, "--group", tmp_path, "--nodes=2", "--replicas=1", status=None)
+    assert refusal.returncode != 0 and "Start it without --replicas" in refusal.stderr
+    with started(headpond, *pool, size="16M") as buffer:
+        stamped(buffer, "file", 24, "check")

@@ -67,7 +67,8 @@ class RunningSpill final : public Spill {
   void close() override {
     if (!stop()) return;
     const std::lock_guard no_answers(closing_);
-    if (!is_temporary_) tier_->close(session_of(volume_));
+    if (const fs::Status status = is_temporary_ ? 0 : tier_->close(session_of(volume_)))
+      note_failure("cannot put back", status);
     cooling_.active.set(0);
   }
 
