@@ -1,6 +1,7 @@
 #include "services/fuse/crew.h"
 
 #include <thread>
+#include <utility>
 
 #include "fs/bridge.h"
 #include "services/base/failure.h"

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <thread>
+#include <utility>
 
 #include "services/base/volume_access.h"
 #include "services/fuse/mount.h"
