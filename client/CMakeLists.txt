@@ -4,7 +4,7 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64" AND CMAKE_SIZEOF_VOID_P EQUAL 8 AND 
   add_library(headpond_preload SHARED
     async_calls.cc attribute_calls.cc connection.cc copy_calls.cc data_calls.cc descriptor_calls.cc descriptor_table.cc
     direct.cc dispatch.cc exec.cc fork.cc gate.cc kernel_calls.cc location.cc lock_calls.cc mapping_calls.cc mappings.cc
-    name_calls.cc open_file.cc preload.cc process_link.cc rules.cc settings.cc sharing.cc signals.cc stand_in.cc
+    name_calls.cc open_file.cc preload.cc process_link.cc romio.cc rules.cc settings.cc sharing.cc signals.cc stand_in.cc
     growth.cc key.cc portable/libc_check.cc program.cc socket_calls.cc working_directory.cc xattr_calls.cc)
   target_link_libraries(headpond_preload PRIVATE headpond_fs headpond_hook)
   target_include_directories(headpond_preload SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})

@@ -1,4 +1,5 @@
 // Reading and setting an inode's attributes.
+#include <linux/magic.h>
 #include <sys/sysmacros.h>
 #include <sys/time.h>
 #include <unistd.h>
@@ -6,8 +7,10 @@
 
 #include "client/calls.h"
 #include "client/location.h"
+#include "client/romio.h"
 #include "fs/attributes.h"
 #include "fs/description.h"
+#include "fs/sharing.h"
 
 namespace headpond::client::calls {
 namespace {
@@ -105,11 +108,18 @@ long statx(const Request& request) {
 }
 
 long stat_file_system(const Request& request) {
-  const auto describe = [&](auto /*file*/) {
-    process.volume.describe(*request.argument<struct statfs*>(1));
+  const auto describe = [&](fs::Node node) {
+    auto& result = *request.argument<struct statfs*>(1);
+    process.volume.describe(result);
+    if (fs::is_shared(fs::Handle(process.volume, node)) && is_from_romio(request.call))
+      result.f_type = NFS_SUPER_MAGIC;
     return 0L;
   };
-  if (request.call.number == SYS_fstatfs) return with_description(request.argument<int>(0), describe);
+  if (request.call.number == SYS_fstatfs) {
+    return with_description(request.argument<int>(0), [&](fs::Description description) {
+      return describe(fs::node_of(self.session, description));
+    });
+  }
   return with_node(request, describe);
 }
 

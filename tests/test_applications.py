@@ -145,3 +145,19 @@ def test_parallel_make_builds_googletest_and_then_only_what_changed(job):
     """
     assert job(script, timeout=600).stdout.split() == ["4", "0", "1"]
     assert "PASSED" in support.execute(job.results / "build/googletest/sample1_unittest").stdout
+
+
+@pytest.mark.parametrize(
+    ("mpi", "options"), [("mpich", ""), ("openmpi", "--mca io ompio"), ("openmpi", "--mca io ^ompio")]
+)
+def test_a_strided_write_spares_what_another_node_has_not_synced(mpi, options, shared, build):
+    program = build(f"mpicc.{mpi}", "interleave.c")
+    nodes = shared(2, size="64M")
+    launcher = LAUNCHERS[mpi].split(" -n ")[0]
+    for way in ("collective", "independent"):
+        ranks = [
+            f"-n 1 {node.headpond.path} exec {node.name} -- {program} {node.shared / way} {way}"
+            for node in nodes
+        ]
+        nodes[0].shell(f"unset TMPDIR LD_PRELOAD; {launcher} {options} {' : '.join(ranks)}")
+        assert (nodes[1].shared / way).read_bytes() == (b"a" * 64 + b"b" * 64) * 100

@@ -27,6 +27,13 @@ enum class Verdict : uint8_t {
 // leave errno alone. Unwinding from inside it (thread cancellation, a debugger) reaches libc's frames.
 using Dispatcher = Verdict (*)(Call&);
 
+// For the Call that a dispatcher was given: the word on top of libc's stack. In a wrapper with no frame, such
+// as statfs, that is the address that it returns to.
+inline uintptr_t top_of_stack(const Call& call) {
+  constexpr size_t kDistance = 128 + 2 * sizeof(void*) + 128;  // The trampoline's frame, and the red zone.
+  return *reinterpret_cast<const uintptr_t*>(reinterpret_cast<uintptr_t>(&call) + kDistance);
+}
+
 // Patches every site that can make one of `numbers`, syscall() included. A site whose number is known
 // only at run time also brings other calls to the dispatcher. Call once, from a shared library's constructor.
 // `cache_directory`, which may be null and is not created, keeps the patch plan of a libc for later

@@ -4,6 +4,7 @@
 #include "client/hook/stub_layout.h"
 
 // The frame, from %rbp down: the call's registers, the flags, and the Call, which the dispatcher may change.
+// top_of_stack in hook.h knows where that is.
 #define SAVED_RAX (-8)
 #define SAVED_FLAGS (-64)
 #define CALL (-128)
