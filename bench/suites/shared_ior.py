@@ -9,15 +9,16 @@ import rivalry
 from measure import MIB, Settings, Trial, collect, expect
 from mpi import launcher_of, run_on_nodes
 from report import Outcome
-from rivalry import NODES
+from rivalry import NODES, RIVAL
 from suites.ior import DATA_MIB, rates_in
 
+RIVAL_SHIFTED_MIB = 64  # Its remote reads would take minutes with all the data.
 LAYOUTS = {"private": "a file each", "shared": "one file"}
 ROWS = {"write": "write", "read": "read", "read-shifted": "read, shifted by a node"}
 
 
 def trial(settings: Settings, layout: str, is_shifted: bool, target: str) -> dict[str, float]:
-    each_mib = settings.shrunk(DATA_MIB // NODES)
+    each_mib = settings.shrunk((RIVAL_SHIFTED_MIB if is_shifted and target == RIVAL else DATA_MIB) // NODES)
     options = ["-a", "POSIX", "-t", "1m", "-b", f"{each_mib}m", "-G", "1", "-k"]
     options += ["-F"] * (layout == "private") + ["-C"] * is_shifted
     pool_mib = 16 + NODES * each_mib * 5 // 4
