@@ -74,12 +74,29 @@ void Receptionist::work() {
     if (took && --idle_ == 0 && threads_ < kMaxThreads) add_thread();
     lock.unlock();
     if (took) {
+      if (has_questions()) fs::os::ring(desk_.doorbell, 1);
       answer(slot, state);
+      watch();
     } else {
       fs::os::wait(desk_.doorbell, rung, &kIdleLife);
     }
     was_idle = !took && desk_.doorbell.get() == rung;
   }
+}
+
+// One question is often followed by the next. An asker that sees a watcher wakes nobody, so whoever takes a
+// question wakes another thread if more are left.
+void Receptionist::watch() {
+  constexpr std::chrono::microseconds kMaxWatch{60};
+  if (!desk_.watchers.replace(0, 1)) return;
+  const auto end = std::chrono::steady_clock::now() + kMaxWatch;
+  while (!has_questions() && std::chrono::steady_clock::now() < end) std::this_thread::yield();
+  desk_.watchers.fetch_and(0);
+}
+
+bool Receptionist::has_questions() const {
+  const std::span asked(desk_.asked, (volume_.header().slots_used.get() + 63) / 64);
+  return std::ranges::any_of(asked, [](const auto& word) { return word.get() != 0; });
 }
 
 bool Receptionist::take(uint32_t& slot, uint32_t& state) {

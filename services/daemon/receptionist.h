@@ -40,6 +40,8 @@ class Receptionist {
  private:
   void add_thread();
   void work();
+  void watch();
+  bool has_questions() const;
   bool take(uint32_t& slot, uint32_t& state);
   void answer(uint32_t slot, uint32_t state);
 
