@@ -245,8 +245,15 @@ class Write {
     return least != 0 && end_ - offset_ >= least && copy_by_delegate(session_, to, from, bytes);
   }
 
+  // Extents that lie side by side take one copy, since each copy ends by waiting for its stores.
   void copy() {
     const Media& media = volume_.media();
+    std::span<char> run;
+    const auto fill_run = [&] {
+      buffers_.advance(run.size(), [&](const char* from, uint64_t done, uint64_t bytes) {
+        if (!is_delegated(&run[done], from, bytes)) media.copy(&run[done], from, bytes);
+      });
+    };
     for_each_span([&](const Span& span) {
       const uint64_t first = std::max(span.start, offset_);
       char* to = volume_.data(span.storage_at(first));
@@ -256,11 +263,14 @@ class Write {
       if (span.extent.kind() == Extent::kUnwritten && first > span.start) {
         media.zero(to - (first - span.start), first - span.start);
       }
-      buffers_.advance(std::min(span.end, end_) - first,
-                       [&](const char* from, uint64_t done, uint64_t bytes) {
-                         if (!is_delegated(to + done, from, bytes)) media.copy(to + done, from, bytes);
-                       });
+      // A delegate's errand stays within a chunk, and so on one NUMA node.
+      if (to != run.data() + run.size() || raw(span.extent.offset()) % kChunkBytes == 0) {
+        fill_run();
+        run = {to, 0};
+      }
+      run = {run.data(), run.size() + (std::min(span.end, end_) - first)};
     });
+    fill_run();
   }
 
   // Bytes past the size are undefined, so those that we pass over must be zeroed, once no writer is in them.
