@@ -1,6 +1,7 @@
 #include "fs/check.h"
 
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "fs/salvage.h"
 #include "fs/spill_file.h"
@@ -9,7 +10,20 @@
 namespace headpond::fs {
 namespace {
 
-// Returns how far the pool needs a spill file that is not to be had, or 0.
+// What to do about a spill file that cannot be used but may well be whole. Empty if its data is lost.
+std::string next_step(const std::string& path, const std::string& reason, Status unreadable) {
+  if (reason.starts_with("has a newer format")) return "Check it with a newer Headpond.";
+  if (unreadable == 0 || !path.starts_with('/')) return "";
+  if (unreadable != ENOENT)
+    return "Make it a regular file that you can read, and check again. If its data is gone for good, remove "
+           "it first.";
+  const std::string directory = path.substr(0, path.rfind('/') + 1);
+  if (access(directory.c_str(), F_OK) == 0) return "";
+  return "Mount " + directory +
+         " and check again. If it is gone for good, make an empty directory there first.";
+}
+
+// Returns how far the pool needs a spill file that is lost, or 0.
 uint64_t examine_spill_file(const char* pool, const Survey& survey, CheckReport& report) {
   const auto& record = *reinterpret_cast<const SpillRecord*>(pool + raw(kSpillRecordOffset));
   uint64_t end = 0;
@@ -20,15 +34,15 @@ uint64_t examine_spill_file(const char* pool, const Survey& survey, CheckReport&
     end = std::max(end, place.end);
   }
   std::string reason;
-  if (end == 0 || SpillFile::open(record.last_path(), pool, end, false, reason) != nullptr) return 0;
-  if (reason.starts_with("has a newer format")) {
-    report.refusal =
-        "the spill file " + record.last_path() + " " + reason + ". Check it with a newer Headpond";
-  }
+  Status unreadable = 0;
+  const std::string path = record.last_path();
+  if (end == 0 || SpillFile::open(path, pool, end, false, reason, &unreadable) != nullptr) return 0;
+  const std::string step = next_step(path, reason, unreadable);
+  if (!step.empty()) report.refusal = "the spill file " + path + " " + reason + "\n" + step;
   ++report.problem_count;
-  report.problems.push_back(std::to_string(report.spilled_bytes) + " bytes are in the spill file " +
-                            record.last_path() + ", which " + reason + ". A repair gives them up");
-  return end;
+  report.problems.push_back(std::to_string(report.spilled_bytes) + " bytes are in the spill file " + path +
+                            ", which " + reason + (step.empty() ? ". A repair gives them up" : ""));
+  return step.empty() ? end : 0;
 }
 
 // The file is left as it is.

@@ -24,7 +24,8 @@ struct CheckReport {
 };
 
 // Without `repair` the pool is not written. With it, what cannot be trusted is dropped, and what has lost its
-// name is put in lost+found. What was in a spill file that cannot be used gives EIO from then on.
+// name is put in lost+found. What was in a spill file that is missing from its directory, cut short or
+// foreign gives EIO from then on. One that is only out of reach is a reason for refusal.
 CheckReport check(const std::string& pool_path, bool repair);
 
 class Survey;

@@ -40,8 +40,9 @@ SpillFile::SpillFile(std::string path, int flags) : path_(std::move(path)) {
   cached_ = ::open(path_.c_str(), flags | O_NONBLOCK, 0600);  // The name may be a FIFO's.
   struct stat status;
   error_ = cached_ < 0 || fstat(cached_, &status) != 0 ? errno : S_ISREG(status.st_mode) ? 0 : EINVAL;
-  if (error_ != 0 || (flags & O_ACCMODE) != O_RDWR) return;
+  if (error_ != 0) return;
   least_size_ = status.st_size;
+  if ((flags & O_ACCMODE) != O_RDWR) return;
   fcntl(cached_, F_SETFL, 0);
   direct_ = ::open(("/proc/self/fd/" + std::to_string(cached_)).c_str(), O_RDWR | O_DIRECT | O_CLOEXEC);
 }
@@ -70,13 +71,16 @@ std::unique_ptr<SpillFile> SpillFile::create(const std::string& path, const Supe
 }
 
 std::unique_ptr<SpillFile> SpillFile::open(const std::string& path, const char* pool, uint64_t needed_end,
-                                           bool writable, std::string& reason) {
+                                           bool writable, std::string& reason, Status* unreadable) {
   std::unique_ptr<SpillFile> file(new SpillFile(path, writable ? O_RDWR : O_RDONLY));
-  if (file->error_ != 0 || pread(file->cached_, &file->header_, sizeof(SpillHeader), 0) < 0) {
-    reason = because("cannot be read", file->error_ != 0 ? file->error_ : errno);
+  Status error = file->error_;
+  if (error == 0 && pread(file->cached_, &file->header_, sizeof(SpillHeader), 0) < 0) error = errno;
+  if (unreadable != nullptr) *unreadable = error;
+  if (error != 0) {
+    reason = because("cannot be read", error);
   } else if (reason = fault_of(file->header_, pool); !reason.empty()) {
     return nullptr;
-  } else if (file->size_bytes() < needed_end) {
+  } else if (file->least_size_ < needed_end) {
     reason = "has been cut short";
   } else if (writable && is_in_use(file->cached_)) {
     reason = "is in use by another buffer";

@@ -56,9 +56,10 @@ class SpillFile {
   // Replaces a file of that name, unless it is in use.
   static std::unique_ptr<SpillFile> create(const std::string& path, const Superblock& owner, uint64_t token,
                                            std::string& reason);
-  // It must belong to the pool at `pool`, as that is now, and reach to `needed_end`.
+  // It must belong to the pool at `pool`, as that is now, and reach to `needed_end`. `unreadable` gets the
+  // error that kept the file from being looked at, or 0.
   static std::unique_ptr<SpillFile> open(const std::string& path, const char* pool, uint64_t needed_end,
-                                         bool writable, std::string& reason);
+                                         bool writable, std::string& reason, Status* unreadable = nullptr);
   SpillFile(const SpillFile&) = delete;
   ~SpillFile();
 
