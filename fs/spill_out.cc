@@ -56,6 +56,23 @@ void replace_run(Session& session, Shared<Extent>& link, Place place) {
   transaction.commit_written_back();
 }
 
+// A full directory, a quota and a limit on the size of files are all want of room.
+Status refusal_for(Status failed_move) {
+  for (const Status full : {ENOENT, EAGAIN, ENOSPC, EDQUOT, EFBIG}) {
+    if (failed_move == full) return ENOSPC;
+  }
+  return EIO;
+}
+
+// Others wait for what a batch holds, so it lets go also when it ends by an exception.
+template <typename Action>
+struct AtEnd {
+  Action action;
+  ~AtEnd() { action(); }
+};
+template <typename Action>
+AtEnd(Action) -> AtEnd<Action>;
+
 }  // namespace
 
 // Requires the mutex of the coldest. One walk finds an eighth of the pool, which pays for it.
@@ -182,6 +199,10 @@ Status ColdTier::move_batch(Session& session, uint32_t ticket, Urge urge) {
   std::ranges::transform(moves, levels.begin(), [](const Move& move) { return move.extent.level(); });
   const std::vector<Place> places = places_.take(levels);
   for (size_t index = 0; index < moves.size(); ++index) moves[index].place = places[index];
+  bool has_places = true;
+  const AtEnd at_end{[&] {
+    if (has_places) places_.leave(places, {});  // A collection finds those that nothing refers to.
+  }};
   size_t written = 0;
   const Status error = write_out(moves, written);
 
@@ -203,6 +224,7 @@ Status ColdTier::move_batch(Session& session, uint32_t ticket, Urge urge) {
     const std::lock_guard lock(coldest_mutex_);  // Or a full directory would cost a walk for each refusal.
     coldest_.insert(coldest_.begin(), moves.begin() + static_cast<ptrdiff_t>(written), moves.end());
   }
+  has_places = false;
   places_.leave(places, unused);
   // A collection passes over busy places, so it may have missed what was dropped as soon as it was spilled.
   if (collections_ != collections) note_dropped(volume_, 1);
@@ -215,11 +237,12 @@ Status ColdTier::move_out(Session& session, Urge urge) {
   const uint32_t ticket = Warmth::kLeaving | (++last_ticket_ & Warmth::kTimeMask);
   tickets_.insert(ticket);
   lock.unlock();
-  const Status status = move_batch(session, ticket, urge);
-  lock.lock();
-  tickets_.erase(ticket);
-  batch_ended_.notify_all();
-  return status;
+  const AtEnd at_end{[&] {
+    lock.lock();
+    tickets_.erase(ticket);
+    batch_ended_.notify_all();
+  }};
+  return move_batch(session, ticket, urge);
 }
 
 Status ColdTier::make_room(Session& session, uint64_t departures) {
@@ -249,7 +272,7 @@ Status ColdTier::make_room(Session& session, uint64_t departures) {
       collect(session);
     } else if (status != ENOENT || ++misses > 2) {  // A batch beside ours may have had all that there is.
       wait_for_batches();
-      return has_room() ? 0 : ENOSPC;
+      return has_room() ? 0 : refusal_for(status);
     }
   }
 }

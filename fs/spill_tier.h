@@ -38,7 +38,8 @@ class ColdTier {
   // are none, or what kept them from being written.
   Status move_out(Session& session, Urge urge = Urge::kNeeded);
 
-  // 0 once runs have left since Cooling::departures was `departures`. ENOSPC if none can.
+  // 0 once runs have left since Cooling::departures was `departures`. ENOSPC if none can, or EIO if
+  // that is for a fault of the spill file.
   Status make_room(Session& session, uint64_t departures);
 
   // In spill_in.cc. Both give 0 as well for an offset that is not spilled.

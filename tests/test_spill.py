@@ -200,6 +200,44 @@ def test_a_named_pool_needs_its_spill_file_and_says_so(headpond, cold, tmp_path)
         buffer.shell("rm file")
 
 
+def test_a_repair_gives_nothing_up_while_the_spill_file_is_only_out_of_reach(headpond, cold, tmp_path):
+    pool = tmp_path / "pool"
+    with started(headpond, "--no-fuse", "--pool", pool, "--spill", cold, size="16M") as buffer:
+        stamped(buffer, "file", 32, "write")
+    [file] = cold.iterdir()
+    before = hashlib.md5(pool.read_bytes()).digest()
+
+    def is_refused(step):
+        assert step in headpond("check", "--repair", pool, status=8).stderr
+        assert hashlib.md5(pool.read_bytes()).digest() == before
+
+    away = cold.rename(tmp_path / "away")
+    is_refused(f"Mount {cold}")
+    cold.mkdir()
+    file.symlink_to(away / file.name)  # Not even root may open it so.
+    is_refused("Make it a regular file that you can read")
+    (away / file.name).rename(file)
+    with started(headpond, "--no-fuse", "--pool", pool, size="16M") as buffer:
+        stamped(buffer, "file", 32, "check")
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can make a file immutable")
+def test_a_spill_file_that_cannot_be_written_gives_eio_and_is_still_read(pond):
+    stamped(pond, "file", 32, "write")
+    file = pond.status()["spill"]["file"]
+    if support.execute("sh", "-c", 'chattr +i "$0"', file, status=None).returncode != 0:
+        pytest.skip("files cannot be made immutable here")
+    try:
+        refusal = pond.shell("head -c 32M /dev/zero > more", status=None)
+        stamped(pond, "file", 32, "check")
+    finally:
+        support.execute("chattr", "-i", file)
+    if refusal.returncode == 0:
+        pytest.skip("this file system lets an open file be written though it is immutable")
+    assert "Input/output error" in refusal.stderr
+    stamped(pond, "more", 24, "write")
+
+
 def test_a_spill_file_that_is_cut_short_gives_eio(pond):
     stamped(pond, "file", 32, "write")
     os.truncate(pond.status()["spill"]["file"], 4096)
@@ -212,7 +250,7 @@ def test_a_spill_file_that_is_cut_short_does_not_grow_back_as_zeros(headpond, co
         assert support.wait_until(lambda: buffer.status()["used_bytes"] <= 28 * MIB)
         os.truncate(buffer.status()["spill"]["file"], 4096)
         refusal = buffer.shell("head -c 32M /dev/zero > more", status=1)
-        assert "No space left" in refusal.stderr
+        assert "Input/output error" in refusal.stderr
         assert "Input/output error" in buffer.shell("head -c 1 file", status=1).stderr
 
 

@@ -46,7 +46,7 @@ Status SpillingVolume::answer(Session& session, const Ask& ask) {
   const Handle file(volume(), ask.node);
   uint64_t end = 0;
   const Status status = tier->bring_back(session, file, ask.numbers[0], max_level, end);
-  const bool shows = status == ENOSPC && SpillVerb{ask.verb} == SpillVerb::kShow;
+  const bool shows = status != 0 && SpillVerb{ask.verb} == SpillVerb::kShow;
   return shows ? tier->show(session, file, ask.numbers[0]) : status;
 }
 

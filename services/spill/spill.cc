@@ -33,9 +33,14 @@ class RunningSpill final : public Spill {
         tier_(std::move(tier)),
         is_temporary_(is_temporary),
         prefetch_(std::clamp(volume.size_bytes() / 8, fs::kChunkBytes, kMaxAheadBytes)) {
-    for (unsigned count = 0; count < kMovers; ++count) threads_.emplace_back([this] { keep_room(); });
-    for (unsigned count = 0; count < kPrefetchers; ++count) threads_.emplace_back([this] { bring_ahead(); });
-    threads_.emplace_back([this] { collect(); });
+    try {
+      for (unsigned count = 0; count < kMovers; ++count) start(&RunningSpill::keep_room);
+      for (unsigned count = 0; count < kPrefetchers; ++count) start(&RunningSpill::bring_ahead);
+      start(&RunningSpill::collect);
+    } catch (...) {
+      stop();  // Or those that have started would be waited for without end.
+      throw;
+    }
   }
   ~RunningSpill() override { stop(); }
 
@@ -53,8 +58,8 @@ class RunningSpill final : public Spill {
     const fs::Handle file(volume_, wanted.node);
     uint64_t end = 0;
     fs::Status status = tier_->bring_back(session, file, wanted.first, prefetch_.note(wanted), end);
-    if (status == ENOSPC && verb == fs::SpillVerb::kShow) status = tier_->show(session, file, wanted.first);
-    if (status == EIO) note_failure("cannot read", status);
+    if (status != 0 && verb == fs::SpillVerb::kShow) status = tier_->show(session, file, wanted.first);
+    if (status == EIO) note_failure("cannot use", status);
     return status;
   }
 
@@ -73,6 +78,20 @@ class RunningSpill final : public Spill {
   }
 
  private:
+  // Work that throws is begun again after a pause.
+  void start(void (RunningSpill::*work)()) {
+    threads_.emplace_back([this, work] {
+      for (std::string last_cause; !stopping_; pause(stopped_, kPauseAfterFailure)) {
+        try {
+          (this->*work)();
+        } catch (const std::exception& error) {
+          if (std::exchange(last_cause, error.what()) != error.what())
+            write_log("the cold tier will try again after a failure: " + last_cause);
+        }
+      }
+    });
+  }
+
   // False if it had been.
   bool stop() {
     if (const std::lock_guard lock(mutex_); stopping_.exchange(true)) return false;
