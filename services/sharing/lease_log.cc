@@ -9,6 +9,7 @@
 
 #include "fs/journal.h"
 #include "services/base/failure.h"
+#include "services/sharing/log_full.h"
 #include "services/sharing/seats/log_pages.h"
 
 namespace headpond::services {
@@ -203,7 +204,7 @@ void LeaseLog::write(const std::vector<Change>& changes) {
   const auto fits = [&] { return parts.pages.room(parts.end.offset) >= needed(); };
   if (!parts.pages.grow(parts.end.offset, needed() + parts.reserve) && !fits()) {
     if (parts.end_at_last_look != parts.end.offset) parts.compact(true);
-    if (!fits()) fail_with_errno("cannot note another lease in the pool", ENOSPC);
+    if (!fits()) throw LogFull();
   }
   parts.append(record);
 }

@@ -4,6 +4,7 @@
 #include "services/sharing/contents/fetcher.h"
 #include "services/sharing/contents/home.h"
 #include "services/sharing/contents/publisher.h"
+#include "services/sharing/log_full.h"
 
 namespace headpond::services {
 namespace contents {
@@ -11,19 +12,31 @@ namespace {
 
 using fs::ContentsVerb;
 
+// An exception would reach the caller as a failed call, which says nothing of its cause.
+template <typename Work>
+auto refusing_if_full(Work work) {
+  try {
+    return work();
+  } catch (const LogFull&) {
+    decltype(work()) refusal;
+    refusal.set_error(ENOSPC);
+    return refusal;
+  }
+}
+
 class Parts final : public Contents {
  public:
   Parts(fs::Volume& volume, LeaseLog& log, Seats& seats, Leases& leases)
       : context_(volume, log, seats, leases) {
     serve<wire::Part>(kLocate, [&](const auto& part, Seat, Incoming&) { return home_.locate(part); });
     serve<wire::Change>(kChange, [&](const auto& change, Seat caller, Incoming& incoming) {
-      return home_.change(change, caller, incoming.deadline());
+      return refusing_if_full([&] { return home_.change(change, caller, incoming.deadline()); });
     });
     serve<wire::Token>(kAppend, [&](const auto& request, Seat caller, Incoming& incoming) {
-      return home_.grant(request, caller, incoming.deadline());
+      return refusing_if_full([&] { return home_.grant(request, caller, incoming.deadline()); });
     });
     serve<wire::Token>(kRecall, [&](const auto& recall, Seat, Incoming& incoming) {
-      return publisher_.give_token_up(recall, incoming.deadline());
+      return refusing_if_full([&] { return publisher_.give_token_up(recall, incoming.deadline()); });
     });
     serve<wire::Part>(kCut, [&](const auto& cut, Seat, Incoming& incoming) {
       hear_of_cut(cut, incoming.deadline());
@@ -64,26 +77,10 @@ class Parts final : public Contents {
   }
 
   Status answer(Inquiry& inquiry) override {
-    uint64_t* const numbers = inquiry.ask.numbers;
-    const auto verb = ContentsVerb(inquiry.ask.verb);
-    if (verb == ContentsVerb::kMakeRoom) {
-      evictor_.make_room(std::max(numbers[0], context_.volume.size_bytes() / 16), true);
-      return 0;
-    }
-    const FileInUse file = files_.use(inquiry.ask.node);
-    if (!file) return EIO;
-    const Deadline deadline = context_.patience();
-    const ByteRange range = overlap({numbers[0], numbers[1]}, kWholeFile);
-    switch (verb) {
-      case ContentsVerb::kFetch: return fetch(file, range, deadline, numbers);
-      case ContentsVerb::kPublish: return publisher_.publish(*file, range, deadline);
-      case ContentsVerb::kAppend: return publisher_.get_token(*file, inquiry.call, deadline);
-      case ContentsVerb::kResize: return reshape(*file, wire::Change::RESIZE, numbers, deadline);
-      case ContentsVerb::kExtend: return reshape(*file, wire::Change::EXTEND, numbers, deadline);
-      case ContentsVerb::kPunch: return reshape(*file, wire::Change::PUNCH, numbers, deadline);
-      case ContentsVerb::kSeek: return locator_.seek(*file, numbers[0], numbers[1] != 0, deadline);
-      case ContentsVerb::kMap: return watch(*file, range);
-      default: return EINVAL;
+    try {
+      return carry_out(inquiry);
+    } catch (const LogFull&) {
+      return ENOSPC;
     }
   }
 
@@ -92,6 +89,8 @@ class Parts final : public Contents {
     try {
       const FileInUse file = files_.use(node);
       return file ? publisher_.publish(*file, kWholeFile, deadline) : 0;
+    } catch (const LogFull&) {
+      return ENOSPC;
     } catch (const Failure&) {
       return EIO;
     }
@@ -133,6 +132,30 @@ class Parts final : public Contents {
   template <typename Request, typename Handler>
   void serve(Method method, Handler handler) {
     services_.push_back(context_.seats.serve<Request>(method, handler));
+  }
+
+  Status carry_out(Inquiry& inquiry) {
+    uint64_t* const numbers = inquiry.ask.numbers;
+    const auto verb = ContentsVerb(inquiry.ask.verb);
+    if (verb == ContentsVerb::kMakeRoom) {
+      evictor_.make_room(std::max(numbers[0], context_.volume.size_bytes() / 16), true);
+      return 0;
+    }
+    const FileInUse file = files_.use(inquiry.ask.node);
+    if (!file) return EIO;
+    const Deadline deadline = context_.patience();
+    const ByteRange range = overlap({numbers[0], numbers[1]}, kWholeFile);
+    switch (verb) {
+      case ContentsVerb::kFetch: return fetch(file, range, deadline, numbers);
+      case ContentsVerb::kPublish: return publisher_.publish(*file, range, deadline);
+      case ContentsVerb::kAppend: return publisher_.get_token(*file, inquiry.call, deadline);
+      case ContentsVerb::kResize: return reshape(*file, wire::Change::RESIZE, numbers, deadline);
+      case ContentsVerb::kExtend: return reshape(*file, wire::Change::EXTEND, numbers, deadline);
+      case ContentsVerb::kPunch: return reshape(*file, wire::Change::PUNCH, numbers, deadline);
+      case ContentsVerb::kSeek: return locator_.seek(*file, numbers[0], numbers[1] != 0, deadline);
+      case ContentsVerb::kMap: return watch(*file, range);
+      default: return EINVAL;
+    }
   }
 
   static void tell(const Window& window, Whereabouts& result) {

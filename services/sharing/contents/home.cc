@@ -97,7 +97,8 @@ Status Home::pass_token(Homed& homed, GlobalId id, Seat to, std::unique_lock<std
     recall.set_number(homed.map.token());
     try {
       const CallOptions options{.deadline = deadline, .abandon = [&] { return context_.is_stopping(); }};
-      if (context_.seats.call<wire::Token>(from, kRecall, recall, options).error() != 0) return EIO;
+      if (const Status error = context_.seats.call<wire::Token>(from, kRecall, recall, options).error())
+        return error == ENOSPC ? ENOSPC : EIO;
     } catch (const SeatLost&) {  // NOLINT(bugprone-empty-catch): its records are lost with it.
     }
   }

@@ -15,6 +15,9 @@ constexpr auto kMaxTurn = 100ms;
 
 bool is_past(Deadline deadline) { return std::chrono::steady_clock::now() >= deadline; }
 
+// What a program hears of the home's refusal.
+Status for_program(Status refusal) { return refusal == ENOSPC ? ENOSPC : EIO; }
+
 }  // namespace
 
 template <typename Reply, typename Request>
@@ -36,7 +39,7 @@ Status Publisher::send_all(File& file, OwnCopy& copy, Deadline deadline) {
     change.set_drops_set_id(batch.drops_set_id);
     if (!copy.is_home()) context_.log.sync();  // A stand-in has the bytes before the map names this seat.
     const auto changed = ask_home<wire::Changed>(file, kChange, change, deadline);
-    if (changed.error() != 0) return EIO;
+    if (changed.error() != 0) return for_program(changed.error());
     ++context_.publications;
 
     const std::lock_guard lock(file.mutex);
@@ -103,7 +106,7 @@ Status Publisher::reshape(File& file, wire::Change change, Deadline deadline) {
   change.set_sequence(context_.next_number());
   if (!copy.is_home()) context_.log.sync();
   const auto changed = ask_home<wire::Changed>(file, kChange, change, deadline);
-  if (changed.error() != 0) return EIO;
+  if (changed.error() != 0) return for_program(changed.error());
   files_.adopt(file.node, read(changed.standing()));
   return 0;
 }
@@ -123,7 +126,7 @@ Status Publisher::get_token(File& file, AskingCall call, Deadline deadline) {
   const std::shared_ptr<void> at_end(nullptr, [&](void* /*nothing*/) { set_asking(false); });
   wire::Token request;
   const auto token = ask_home<wire::Token>(file, kAppend, request, deadline);
-  if (token.error() != 0) return EIO;
+  if (token.error() != 0) return for_program(token.error());
 
   const std::lock_guard lock(appending.mutex);
   appending.granted = token.number();
