@@ -86,9 +86,11 @@ def test_most_advanced_replica_takes_over(job, headpond):
     n0, *others = job(3, "--no-fuse")
     head, tail = (next(node for node in others if node.name == name) for name in members(n0))
     cuts = lambda node: {one["origin"]: one["cut"] for one in chain(node)["held"]}["n0"]  # noqa: E731
+    n0.shell("echo newest > draft; sync .")
+    settle(n0)
     with silenced(tail):
         old = cuts(head)
-        n0.shell("echo newest > newest; timeout -s KILL 0.5 sync .", status=None)
+        n0.shell("mv draft newest")  # One step, so the next batch has all of it.
         assert support.wait_until(lambda: cuts(head) > old)
         destroy(headpond, "n0")
     [stand_in] = declare(tail, "n0")
