@@ -71,6 +71,7 @@ def compare(headpond, tmpfs_dir, request):
         ("no-fuse", 1, 1, 20),
         ("no-fuse", 4, 100, 15),
         ("preload", 3, 200, 10),
+        ("preload", 3, 1020, 1),  # Would take O_APPEND from a descriptor that is in a socket.
         ("mount", 3, 300, 4),
         ("mixed", 4, 400, 10),
     ],

@@ -60,6 +60,7 @@ struct Board {
   std::array<unsigned, 64> weights;  // Of all_steps().
   ino_t root_inode;                  // 0 until the first worker has made it.
   uint64_t removals;                 // Grows whenever a process may come to hold a file that has no name.
+  bool has_lent_appender;            // The kernel has been given a descriptor of the preload's with O_APPEND.
   std::array<Worker, kMostWorkers> workers;
   std::array<Origin, kMostWorkers> mail;  // Of the descriptor in each mailbox.
 

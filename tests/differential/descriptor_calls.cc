@@ -97,7 +97,10 @@ void control(Run& run) {
   const int fd = run.descriptor(Want::kAny);
   if (run.chance(30) && !run.lent(fd)) {
     // The access mode and O_SYNC cannot be changed, and must be ignored.
-    const int flags = run.maybe(30, O_APPEND) | run.maybe(30, O_NONBLOCK) | run.maybe(20, O_RDWR | O_SYNC);
+    int flags = run.maybe(30, O_APPEND) | run.maybe(30, O_NONBLOCK) | run.maybe(20, O_RDWR | O_SYNC);
+    // What has been lent has status flags of its own, and would go on appending.
+    if (run.board.has_lent_appender && run.origin(fd) == Origin::kPreload)
+      flags |= fcntl(fd, F_GETFL) & O_APPEND;
     EITHER(fcntl, fd, F_SETFL, Octal{static_cast<unsigned>(flags)});
   }
   if (run.chance(30)) EITHER(fcntl, fd, F_SETFD, run.maybe(50, FD_CLOEXEC));

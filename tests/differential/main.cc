@@ -156,6 +156,7 @@ Outcome run_once(const Options& options, int side, uint64_t seed, Board& board) 
   const char* preload = side == 0 ? nullptr : std::getenv("LD_PRELOAD");  // The reference is Linux alone.
   std::snprintf(board.preload, sizeof board.preload, "%s", preload != nullptr ? preload : "");
   board.root_inode = 0;
+  board.has_lent_appender = false;
   board.length = 0;
   board.random_state = seed;
   for (size_t index = 0; const Step& kind : options.kinds) {

@@ -28,6 +28,11 @@ bool can_lend(Run& run, int fd) {
   return status.st_nlink != 0 || !Run::is_path_only(fd);
 }
 
+void note_loan(Run& run, int fd) {
+  if (run.origin(fd) == Origin::kPreload && (fcntl(fd, F_GETFL) & O_APPEND) != 0)
+    run.board.has_lent_appender = true;
+}
+
 // Notes who will serve each descriptor after an exec, and gives up what the manual says cannot follow.
 void prepare_exec(Run& run, Worker& next, bool was_preloaded) {
   const bool loses_preload = was_preloaded && !next.preloaded;
@@ -42,6 +47,7 @@ void prepare_exec(Run& run, Worker& next, bool was_preloaded) {
   next.origins = run.self().origins;
   for (const int fd : run.descriptors) {
     const bool stays_lent = loses_preload || (run.features.mounted && Run::is_path_only(fd));
+    if (stays_lent) note_loan(run, fd);
     if (stays_lent && run.origin(fd) == Origin::kPreload) next.origins.at(fd) = Origin::kLent;
   }
 }
@@ -163,6 +169,7 @@ struct Letter {
 void send_descriptor(Run& run, size_t to) {
   const int fd = run.descriptor(Want::kAny);
   if (run.origin(fd) == Origin::kClosed || !can_lend(run, fd)) return;
+  note_loan(run, fd);
   Letter letter;
   cmsghdr* header = CMSG_FIRSTHDR(&letter.message.msg_hdr);
   *header = {CMSG_LEN(sizeof fd), SOL_SOCKET, SCM_RIGHTS};
