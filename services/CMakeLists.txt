@@ -24,6 +24,7 @@ add_library(headpond_services STATIC
   command/manifest.cc
   command/progress_bar.cc
   command/report.cc
+  command/report_json.cc
   command/settings.cc
   command/settings_file.cc
   command/stage.cc
@@ -71,7 +72,7 @@ target_link_libraries(headpond PRIVATE headpond_services CLI11::CLI11)
 install(TARGETS headpond)
 
 # These are all templates from libraries: slow to optimize, and off every path where speed matters.
-set_property(SOURCE buffer/protocol.cc command/main.cc command/report.cc command/settings_file.cc daemon/log.cc
+set_property(SOURCE buffer/protocol.cc command/main.cc command/report.cc command/report_json.cc command/settings_file.cc daemon/log.cc
   PROPERTY COMPILE_OPTIONS -O1 -g1)
 
 headpond_test(services_test
