@@ -1,11 +1,13 @@
 """Every node holds a part of the shared files, so it stays until none needs them."""
 
 import contextlib
+import shutil
 
 import pytest
 
 import support
 from buffers import listed, running
+from groups import write_secret
 from losses import declare, destroy
 from slurm_jobs import files_in
 
@@ -143,3 +145,81 @@ def test_a_stopped_buffer_ends_once_the_last_is_declared_lost(shared, headpond):
     destroy(headpond, "n1")
     declare(n0, "n1")
     await_no_buffers(headpond)
+
+
+def test_a_rank_that_starts_after_its_nodes_others_have_ended_still_takes_part(headpond, tmp_path):
+    if not shutil.which("mpiexec.mpich"):
+        pytest.skip("mpiexec.mpich is not installed")
+    # Ranks 0 and 1 share a node. Rank 2 waits for rank 1, which waits until rank 0 has ended.
+    (tmp_path / "rank").write_text(f"""
+        node=n$((PMI_RANK / 2))
+        export HEADPOND_RUNTIME_DIR=$HEADPOND_RUNTIME_DIR/$node
+        [ $PMI_RANK != 1 ] || until {headpond.path} list | grep -q stopping; do sleep 0.1; done
+        exec {headpond.path} run --shared --no-fuse --size 32M --group {tmp_path} --nodes 2 --node $node \\
+            --stage-out '$HEADPOND_SHARED:{tmp_path}/out' -- sh -c 'cd "$HEADPOND_SHARED"
+                [ $PMI_RANK != 2 ] || until [ -e 1 ]; do sleep 0.1; done; echo $PMI_RANK > $PMI_RANK'
+    """)
+    support.execute("mpiexec.mpich", "-n", 3, "sh", tmp_path / "rank", timeout=60)
+    assert files_in(tmp_path / "out") == contents("0", "1", "2")
+
+
+def test_run_fails_when_its_buffer_is_discarded_while_it_waits(runs, headpond, tmp_path):
+    first, _ = runs(2, tmp_path / "out")
+    go_on(first)
+    assert support.wait_until(lambda: "stopping" in states(headpond))
+    headpond("stop", "--discard", first.buffer)
+    assert first.wait(60) == 74 and "nothing was staged out" in first.stderr.read()
+
+
+@pytest.mark.parametrize("way", ["watch", "link"])
+def test_an_early_stop_leaves_a_watch_or_a_route_through_a_link_for_the_end(shared, headpond, tmp_path, way):
+    route = ["--stage-out", f"link/out:{tmp_path}/out"]
+    early, late = shared(2, "--no-fuse", each=lambda i: route if i == 0 and way == "link" else [])
+    early.run('mkdir out; echo n0 > out/n0; ln -s "$HEADPOND_SHARED" ../link')
+    if way == "watch":
+        early.stage("out", "$HEADPOND_SHARED/out", tmp_path / "out", "--watch")
+    headpond("stop", early.name)
+    late.run("echo n1 > out/n1")
+    headpond("stop", late.name)
+    await_no_buffers(headpond)
+    assert files_in(tmp_path / "out") == contents("n0", "n1")
+
+
+def test_what_is_written_in_a_kept_buffer_goes_out_by_a_route_that_was_done(shared, headpond, tmp_path):
+    (tmp_path / "file").touch()
+    routes = [f"--stage-out=$HEADPOND_SHARED/{name}:{tmp_path}/{name}" for name in ("good", "file/bad")]
+    leader, other = shared(2, "--no-fuse", each=lambda i: routes if i == 0 else [])
+    leader.run("mkdir file; echo old > good; touch file/bad")
+    headpond("stop", other.name)
+    headpond("stop", leader.name, status=74)
+    assert (tmp_path / "good").read_text() == "old\n"
+    (tmp_path / "file").unlink()
+    leader.run("echo newer > good")
+    headpond("stop", leader.name)
+    await_no_buffers(headpond)
+    assert (tmp_path / "good").read_text() == "newer\n"
+
+
+def test_a_daemon_that_cannot_join_again_keeps_its_part(shared, headpond, tmp_path, runtime_dir):
+    exile, other = shared(2, "--no-fuse", "--secret-file", write_secret(tmp_path / "secret"))
+    secret = runtime_dir / exile.name / "secret"
+    exile.run("echo precious > f")
+    secret.chmod(0o644)
+    exile.kill_daemon()
+    assert "could not join" in headpond("stop", exile.name, status=74).stderr
+    secret.chmod(0o600)
+    exile.kill_daemon()
+    assert other.run("cat f").stdout == "precious\n"
+
+
+def test_a_start_that_fails_leaves_an_earlier_jobs_tree_in_its_pools(shared, headpond, tmp_path):
+    pool = lambda i: ["--pool", tmp_path / f"pool{i}"]  # noqa: E731
+    nodes = shared(2, "--no-fuse", each=pool)
+    nodes[1].run("echo precious > f")
+    for node in nodes:
+        headpond("stop", node.name)
+    await_no_buffers(headpond)
+    (tmp_path / "large").write_bytes(b"x" * (65 << 20))
+    options = [*shared.group.options("n1"), "--shared", "--no-fuse", "--job=2", *pool(1)]
+    headpond("start", "n1", *options, f"--stage-in={tmp_path}/large:large", status=74)
+    assert shared(2, "--no-fuse", "--job=3", each=pool)[0].run("cat f").stdout == "precious\n"

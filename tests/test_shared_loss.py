@@ -1,6 +1,8 @@
 """The shared tree when daemons are killed, and when nodes are lost or cut off."""
 
 import os
+import subprocess
+import time
 
 import pytest
 
@@ -176,6 +178,8 @@ def test_a_node_that_was_cut_off_and_declared_lost_is_fenced(shared, replicas):
     a, b = n0.worker(), n1.worker()
     save(a, "file", b"old")
     assert b("os.mkdir('own'); read('file')") == b"old"
+    a("write('lock', b'')")
+    b("fd = os.open('lock', os.O_RDWR); fcntl.flock(fd, fcntl.LOCK_EX); fcntl.flock(fd, fcntl.LOCK_UN)")
     if replicas:
         settle(n1)
     shared.network.cut.add(1)
@@ -189,6 +193,7 @@ def test_a_node_that_was_cut_off_and_declared_lost_is_fenced(shared, replicas):
         return b.error("read('file')") == b.error("os.mkdir('late')") == "EIO"
 
     assert support.wait_until(lambda: b.error("read('file')"), 60) and is_refused()
+    assert support.wait_until(lambda: b.error("fcntl.flock(fd, fcntl.LOCK_EX)") == "EIO")
     n1.kill_daemon()
     assert support.wait_until(is_refused, 60)
     assert n2.worker()("read('file'), os.path.lexists('late')") == (b"new", False)
@@ -214,3 +219,15 @@ def test_a_witness_that_never_met_the_old_buffer_does_not_give_its_seat_away(sha
         destroy(headpond, name)
     declare(nodes[0], "n2", "n4")
     assert seat(shared.start("n1", "--no-fuse", size="16M")) == 10
+
+
+def test_discarding_a_buffer_that_was_taken_over_leaves_its_stand_in(shared, headpond):
+    n0, n1, n2 = shared.on_network(3, "--no-fuse", "--replicas", 1)
+    save(n1.worker(), "file")
+    shared.network.cut.add(1)
+    declare(n0, "n1")
+    with subprocess.Popen([headpond.path, "stop", "--discard", "n1"]) as discard:
+        time.sleep(0.1)  # Its last words are on their way by then.
+        shared.network.heal()
+    assert discard.returncode == 0
+    assert n0.worker()("read('file')") == n2.worker()("read('file')") == DATA

@@ -183,6 +183,17 @@ def test_node_that_sees_other_files_at_the_same_paths_is_left_out(shared, tmp_pa
     assert (disk / "copy").read_bytes() == data
     assert staged(nodes, "out")[0] == len(data)
 
+    # In the second round, the draft has most of the other's bytes already.
+    data = write_strided(nodes, 4 * MIB, 2 * MIB)
+    worker = blind.worker()
+    transfer = seeing.stage("out", f"{TREE}/f", disk / "again", "--async", "--bandwidth", "2M").stdout.strip()
+    before = staged(nodes, "out")[0]
+    assert support.wait_until(lambda: staged(nodes, "out")[0] > before + 2.5 * MIB or (disk / "again").exists())
+    worker("write('f', b'changed', at)", at=2 * MIB + 1000)
+    was_late = (disk / "again").exists()
+    transfers(seeing, "wait", transfer)
+    assert was_late or (disk / "again").read_bytes() == worker("read('f')") != data
+
 
 @pytest.mark.parametrize("is_killed", [False, True])
 def test_what_a_program_has_not_published_is_staged_out(shared, tmp_path, is_killed):
@@ -259,11 +270,15 @@ def test_silent_or_lost_holder_fails_the_transfer_and_leaves_no_name(shared, hea
     make_file(tmp_path / "source", 60 * MIB)
     one.stage("in", tmp_path / "source", f"{TREE}/f")
     one.run("echo mine > g")
+    other.run("touch theirs")
+    writer = one.worker()
+    writer("fd = os.open('theirs', os.O_WRONLY); os.write(fd, b'first')")
     transfer = begin_slowly(one, "out", f"{TREE}/f", tmp_path / "out/copy", nodes)
     with silenced(other):
         assert "node n1, which does not answer" in transfers(one, "wait", transfer, status=74).stderr
     assert os.listdir(tmp_path / "out") == []
 
+    writer("os.write(fd, b'never to be published')")
     destroy(headpond, other.name)
     headpond("lost", "--buffer", one.name, other.name, status=None)
     assert "node n1, which has been lost" in one.stage("out", TREE, tmp_path / "out", status=74).stderr
@@ -283,6 +298,32 @@ def test_watch_waits_for_another_nodes_writer_and_refuses_to_remove(shared, tmp_
     worker("os.write(fd, b' and half'); os.close(fd)")
     transfers(one, "wait", transfer)
     assert (tmp_path / "out/second").read_text() == "half and half"
+
+
+def test_watch_keeps_the_last_copy_of_a_file_that_is_opened_anew_during_a_pass(shared, tmp_path):
+    one, other = shared(2, "--no-fuse")
+    one.run("mkdir ckpt")
+    other.run("echo first > ckpt/last")
+    transfer = one.stage("out", f"{TREE}/ckpt", tmp_path / "out", "--watch").stdout.strip()
+    transfers(one, "wait", transfer)
+    worker = other.worker()
+    worker.send(
+        """
+        sizes, end = set(), time.monotonic() + 3
+        while time.monotonic() < end:
+            fd = os.open("ckpt/last", os.O_WRONLY | os.O_TRUNC)
+            time.sleep(0.001)
+            os.write(fd, b"again\\n")
+            os.close(fd)
+            time.sleep(0.001)
+            sizes.add(os.stat(copy).st_size)
+        sizes
+        """,
+        copy=str(tmp_path / "out/last"),
+    )
+    while not worker.has_answered():
+        transfers(one, "wait", transfer, status=None)
+    assert worker.receive() == {6}
 
 
 def test_root_leaves_the_tree_out_and_any_node_may_replace_what_it_delivered(shared, tmp_path):
@@ -336,11 +377,12 @@ def test_routes_are_done_once_each_also_by_nodes_that_have_others_too(shared, tm
     assert sum(staged(nodes, "in")) == len("012common") + len("common")  # A broadcast counts once.
 
 
-def test_new_buffer_of_a_node_does_not_stage_in_over_the_jobs_work(shared, headpond, tmp_path):
+@pytest.mark.parametrize("order", [1, -1], ids=["second", "first"])
+def test_new_buffer_of_a_node_does_not_stage_in_over_the_jobs_work(shared, headpond, tmp_path, order):
     (tmp_path / "source").write_text("old")
     options = ["--no-fuse", "--stage-in", f"{tmp_path}/source:{TREE}/f"]
-    one, other = shared(2, *options)
-    one.run("rm f; echo new > f")
+    one, other = shared(2, *options)[::order]
+    one.run("echo new > g; mv g f")
     one.kill_daemon()
     headpond("stop", other.name, "--discard")
     assert shared.start(other.name, *options).run("cat f").stdout == "new\n"

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 
 import support
@@ -32,6 +33,19 @@ def test_all_nodes_are_kept_for_shared_files_and_retry_together(cluster):
     together = re.search("srun .* retry .*", job.output())[0].split()
     cluster.run("env", f"HOME={cluster.work}", *together, user="alice")
     assert files_in(cluster.work / "locked/results") == ALL_THREE
+    assert not any(kept_on(cluster, node) for node in ALL_THREE)
+
+
+def test_a_misspelt_source_keeps_idle_nodes_too_until_the_tree_is_rescued(cluster):
+    write = "srun -N1 -wn2 sh -c 'echo precious > $HEADPOND_SHARED/out'"
+    job = cluster.submit(write, *SHARED, "--bb-stage-out=$HEADPOND_SHARED/typo:result")
+    assert job.wait() == "FAILED 74:0"
+    assert all(kept_on(cluster, node) for node in ALL_THREE)
+    retry = ["env", f"HOME={cluster.work}", *re.search("srun .* retry .*", job.output())[0].split()]
+    assert "is still kept" in cluster.run(*retry, "--stage-out=.:own", user="alice").stderr
+    advice = re.search("elsewhere, add: (.*)", job.output())[1]
+    cluster.run(*retry, *shlex.split(advice), user="alice")
+    assert files_in(cluster.work / "DIRECTORY/shared") == {"out": "precious\n"}
     assert not any(kept_on(cluster, node) for node in ALL_THREE)
 
 

@@ -160,18 +160,32 @@ Entered enter(Control& control, const Settings& settings, bool may_join, bool la
   throw Failure(fmt::format("the buffer's daemon keeps dying; see {}", shell_quote(home.log_path())));
 }
 
+// Returns the gate, once another rank is here or the other nodes' programs have ended. The gate is open
+// meanwhile, since those may be waiting for a rank that has yet to start here.
+Descriptor await_other_nodes(Control& control, const Descriptor& user) {
+  const auto ask = [&](FailoverVerb verb) {
+    Reply reply = control.ask({.verb = Verb::kFailover, .failover = {.verb = verb}}).value_or(Reply());
+    if (reply.exit_status == kExitStaging) throw Failure(reply.message);
+    return reply;
+  };
+  for (bool goes_on = true;;) {
+    Descriptor gate = control.home().lock_gate(false);
+    if (!gate || !goes_on || Home::has_other_users(user)) return gate;
+    ask(FailoverVerb::kEndPrograms);
+    gate.close();
+    goes_on = ask(FailoverVerb::kAwaitOthers).status.state == "running";
+  }
+}
+
 // The last user to leave stops the buffer. Returns whether all is well.
-bool leave(Control& control, Descriptor user) {
-  const Descriptor gate = control.home().lock_gate(false);
-  if (!gate) {
-    tell_user("the buffer was removed while the command ran, and nothing was staged out");
-    return false;
-  }
-  if (Home::has_other_users(user)) {
-    user.close();  // While we still have the gate, so that the next to leave does not count us.
-    return true;
-  }
+bool leave(Control& control, Descriptor user, bool is_shared) {
   try {
+    const Descriptor gate = is_shared ? await_other_nodes(control, user) : control.home().lock_gate(false);
+    if (!gate) throw Failure("the buffer was removed while the command ran, and nothing was staged out");
+    if (Home::has_other_users(user)) {
+      user.close();  // While we still have the gate, so that the next to leave does not count us.
+      return true;
+    }
     const Reply reply = control.stop(false);
     tell_summary(reply.status);
     if (!reply.message.empty()) tell_user(reply.message);
@@ -212,7 +226,7 @@ int run_in_new_buffer(const Settings& settings, const std::vector<std::string>& 
     tell_user(failure.what());
     status = failure.exit_status();
   }
-  const bool staged = leave(control, std::move(entered.user));
+  const bool staged = leave(control, std::move(entered.user), entered.status.record.shared);
   return status == 0 && !staged ? kExitStaging : status;
 }
 

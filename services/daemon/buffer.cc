@@ -89,6 +89,7 @@ Buffer::Buffer(Home home, Record record, fs::Pool& pool, bool is_new, std::strin
   serve_metrics(is_new, notes);
   try {
     start_answering();
+    is_only_reopened_ = is_new && !is_stand_in && sharing_ && sharing_->seats().own() != Seat::kNone;
     if (is_new && !is_stand_in && sharing_)  // Making the tree is no program's work.
       update_record([this](Record& record) { record.changes_after_stage_in = changes(); });
     if (!is_stand_in) join_group(is_new);
@@ -177,14 +178,15 @@ void Buffer::join_group(bool is_new) {
   try {
     if (plan.is_wanted()) announce_sharing(group_.emplace(plan, home_.path()), plan.is_shared);
   } catch (const std::exception& error) {
-    const auto* failure = dynamic_cast<const Failure*>(&error);
-    const bool is_needed = !plan.optional || (failure != nullptr && failure->exit_status() == kExitUsage);
+    const bool is_needed = !plan.optional || dynamic_cast<const OtherTerms*>(&error) != nullptr;
     // A daemon that starts again has data to save. But without its chain it could acknowledge no sync.
     if (is_needed && (is_new || record_.replication.replicas > 0)) throw;
     write_log(std::string("going on without a group: ") + error.what());
   }
   if (record_.replication.replicas > 0 && group_)
     replication_.emplace(pool_.volume(), record_.replication, home_.path(), *group_);
+  if (sharing_ && replication_)
+    sharing_->log().skip_syncs_while([this] { return replication_->has_no_replica(); });
   if (sharing_) sharing_->join(group_ ? &*group_ : nullptr, plan);
 }
 
@@ -259,7 +261,7 @@ Reply Buffer::advised(Reply reply, bool is_ending) const {
 // A declaration may be what an ending waits for, so only a recovery takes the lock.
 Reply Buffer::fail_over(const FailoverRequest& request, const Caller& caller) {
   if (departure_ && (!failover_ || request.verb >= FailoverVerb::kAwaitPrograms))
-    return answer_for_seats(request);
+    return answer_for_seats(request, caller);
   if (!failover_) throw Failure("this buffer has no replicas");
   std::shared_lock lock(lifecycle_, std::defer_lock);
   if (request.verb == FailoverVerb::kRecover) lock.lock();
@@ -326,6 +328,7 @@ Reply Buffer::prepare(const Request& request, const Caller& caller) {
     record.failover.kept = false;
     record.failure.clear();
   });
+  is_only_reopened_ = stopping_ = false;
   if (sharing_) sharing_->seats().set_progress(Progress::kRunning);
   if (failover_) failover_->update_will();
   reply.status = status();
@@ -347,7 +350,9 @@ Reply Buffer::stage(const Request& request, const Caller& caller) {
       return reply;
     }
     const uint64_t since = stager_->next_id();
-    const auto saved = saved_by(order, stager_->run(order, caller, reply));
+    const std::vector<Route> failed = stager_->run(order, caller, reply);
+    if (departure_ && options.reach == Reach::kAtEnd && has_shared(failed)) departure_->give_up_if_last_try();
+    const auto saved = saved_by(order, failed);
     stager_->forgive(saved, since);
     if (!note_staged_out(saved)) return advised(reply);
   }
@@ -405,8 +410,8 @@ std::vector<Route> Buffer::stage_out_at_end(bool with_shared, const Caller& call
   const Record before = record();
   Order order{.stage_out = before.stage_out, .options = {.reach = Reach::kAtEnd}};
   if (!with_shared)
-    std::erase_if(order.stage_out, [](const Route& one) { return is_in_shared_tree(one.source); });
-  std::vector<Route> failed = stager_->conclude(caller, reply);
+    std::erase_if(order.stage_out, [this](const Route& one) { return stager_->is_shared(one); });
+  std::vector<Route> failed = stager_->conclude(with_shared, caller, reply);
   append(failed, without(stager_->run(std::move(order), caller, reply), failed));
   if (!failed.empty() && holds_nothing_new(before, failed)) {
     reply.message += "\nNothing was written to the buffer, so it is not kept.";
@@ -440,7 +445,7 @@ bool Buffer::holds_nothing_new(const Record& record, const std::vector<Route>& f
 Reply Buffer::remove(Exclusive lock, Reply reply) {
   stopping_ = true;
   if (sharing_) {
-    departure_->leave();
+    if (!is_only_reopened_) departure_->leave();
     sharing_->end_waiting();
   }
   stager_->cancel_all();

@@ -67,7 +67,8 @@ class Buffer {
 
   // In shared_end.cc.
   void prepare_shared_end();
-  Reply answer_for_seats(const FailoverRequest& request);
+  Reply answer_for_seats(const FailoverRequest& request, const Caller& caller);
+  bool has_shared(const std::vector<Route>& routes_out) const;
   void add_seats_to(FailoverStatus& status) const;
   Reply stop_in_turn(Exclusive lock, const Caller& caller, Reply reply);
 
@@ -95,6 +96,8 @@ class Buffer {
 
   std::shared_mutex lifecycle_;  // Shared by transfers, and exclusive to prepare or stop.
   std::atomic<bool> stopping_ = false;
+  // Its pool has a part of an earlier job's tree, which a start that fails must not give up.
+  std::atomic<bool> is_only_reopened_ = false;
   std::atomic<uint64_t> changes_when_kept_ = UINT64_MAX;
   mutable std::mutex record_mutex_;
   std::condition_variable record_changed_;

@@ -2,6 +2,8 @@
 // no node needs that any more. See docs/failover.md.
 #include <algorithm>
 
+#include "services/base/failure.h"
+#include "services/buffer/routes.h"
 #include "services/daemon/buffer.h"
 #include "services/failover/seat_watch.h"
 #include "services/sharing/seats/departure.h"
@@ -9,22 +11,20 @@
 namespace headpond::services {
 namespace {
 
-bool is_shared(const Route& route) { return is_in_shared_tree(route.source); }
+constexpr const char* kDiscarded =
+    "the buffer was discarded while it waited for other nodes, and nothing was staged out";
 
 }  // namespace
 
 void Buffer::prepare_shared_end() {
-  if (replication_) {
-    sharing_->log().skip_syncs_while([this] { return replication_->has_no_replica(); });
-  } else if (group_) {
+  if (group_ && !replication_)
     seat_watch_ = std::make_shared<SeatWatch>(record().failover, home_, *group_, sharing_->seats());
-  }
   departure_ = std::make_shared<Departure>(sharing_->seats(), home_.name(), [this](Reply& reply) {
     if (failover_) failover_->stage_out_stand_ins(false, reply);
   });
 }
 
-Reply Buffer::answer_for_seats(const FailoverRequest& request) {
+Reply Buffer::answer_for_seats(const FailoverRequest& request, const Caller& caller) {
   Reply reply;
   switch (request.verb) {
     case FailoverVerb::kDeclare:
@@ -40,6 +40,14 @@ Reply Buffer::answer_for_seats(const FailoverRequest& request) {
       departure_->await_programs(record());
       break;
     case FailoverVerb::kGiveUp: departure_->give_up(); break;
+    case FailoverVerb::kEndPrograms:
+      stopping_ = true;
+      departure_->end_programs(record());
+      break;
+    case FailoverVerb::kAwaitOthers:
+      departure_->await_others(caller.has_gone);
+      if (departure_->is_interrupted()) throw Failure(kDiscarded, kExitStaging);
+      break;
   }
   reply.status = status();
   return reply;
@@ -52,20 +60,35 @@ void Buffer::add_seats_to(FailoverStatus& status) const {
   }
 }
 
+bool Buffer::has_shared(const std::vector<Route>& routes_out) const {
+  return std::ranges::any_of(routes_out, [this](const Route& route) { return stager_->is_shared(route); });
+}
+
 Reply Buffer::stop_in_turn(Exclusive lock, const Caller& caller, Reply reply) {
   const bool have_all_ended = departure_->await_programs(record());
-  if (departure_->is_interrupted()) return keep({}, reply);
+  if (departure_->is_interrupted()) {
+    reply.exit_status = kExitStaging;
+    reply.message = kDiscarded;
+    return keep({}, reply);
+  }
   if (failover_ && !failover_->may_stage_out(reply)) {
     departure_->note_stage_out(true);
     return keep({}, reply);
   }
   const std::vector<Route> failed = stage_out_at_end(have_all_ended, caller, reply);
-  const bool owes_shared = !have_all_ended || std::ranges::any_of(failed, is_shared);
+  const bool owes_shared = !have_all_ended || has_shared(failed);
   // The buffer may last for long yet, and what it has delivered must not be delivered again over later work.
+  const auto left_of = [&](std::vector<Route> routes) {
+    std::erase_if(routes,
+                  [&](const Route& one) { return stager_->is_shared(one) ? !owes_shared : failed.empty(); });
+    return routes;
+  };
+  const Record before = record();
+  const std::vector<Route> delivered = without(before.stage_out, left_of(before.stage_out));
+  const std::vector<Route> unplanned = without(before.failover.planned, left_of(before.failover.planned));
   update_record([&](Record& record) {
-    const auto is_done = [&](const Route& route) { return is_shared(route) ? !owes_shared : failed.empty(); };
-    std::erase_if(record.stage_out, is_done);
-    std::erase_if(record.failover.planned, is_done);
+    record.stage_out = without(record.stage_out, delivered);
+    record.failover.planned = without(record.failover.planned, unplanned);
   });
   if (have_all_ended) departure_->note_stage_out(owes_shared);
   if (failover_) {
@@ -75,6 +98,10 @@ Reply Buffer::stop_in_turn(Exclusive lock, const Caller& caller, Reply reply) {
   if (!have_all_ended) {
     if (failed.empty()) departure_->explain_stay(record(), reply);
     return keep(failed, reply);
+  }
+  if (failed.empty() && !group_ && before.group.is_wanted() && !sharing_->seats().followers(1).empty()) {
+    departure_->explain_exile(home_.log_path(), reply);
+    return keep({}, reply);
   }
   const bool may_go = departure_->await_stage_outs(record(), !failed.empty(), reply) && failed.empty() &&
                       (!failover_ || failover_->see_others_out(true, reply));

@@ -6,13 +6,11 @@
 #include <bit>
 #include <climits>
 
-#include "fs/sharing.h"
 #include "services/base/failure.h"
 #include "services/base/text.h"
 #include "services/buffer/routes.h"
 #include "services/daemon/log.h"
 #include "services/staging/host_store.h"
-#include "services/staging/item.h"
 
 namespace headpond::services {
 namespace {
@@ -137,7 +135,7 @@ void Stager::run_for_peer(Order order, Spread::Work work, const Spread::Watcher&
 }
 
 TransferStatus Stager::start(Order order, Spread::Work work) {
-  if (order.options.keep != 0 && shared_ && leads_into_shared_tree(*volume_, order.stage_out.at(0).source))
+  if (order.options.keep != 0 && is_shared(order.stage_out.at(0)))
     throw Failure(fmt::format("{}\nLeave it out, and remove old checkpoints yourself.", Transfer::kNoKeeping),
                   kExitUsage);
   const std::lock_guard lock(mutex_);
@@ -288,12 +286,16 @@ std::vector<TransferStatus> Stager::running() const {
   return found;
 }
 
-std::vector<Route> Stager::conclude(const Caller& caller, Reply& reply) {
+std::vector<Route> Stager::conclude(bool with_shared, const Caller& caller, Reply& reply) {
+  const auto is_for_later = [&](const Order& order) {
+    return !with_shared && std::ranges::any_of(order.stage_out, std::bind_front(&Stager::is_shared, this));
+  };
   std::unique_lock lock(mutex_);
   std::map<uint64_t, std::shared_ptr<Transfer>> transfers;
   for (const auto& [id, entry] : entries_) {
     if (!entry.transfer) continue;
     const Order& order = entry.transfer->order();
+    if (order.options.watch && is_for_later(order)) continue;
     const bool comes_in = order.stage_out.empty() && (!spread_ || spread_->ends_here(order));
     if (order.options.watch || comes_in) entry.transfer->cancel(order.options.watch);
     transfers[id] = entry.transfer;
@@ -307,6 +309,8 @@ std::vector<Route> Stager::conclude(const Caller& caller, Reply& reply) {
   lock.lock();
   std::map<uint64_t, Order> owed;
   for (auto& [id, entry] : entries_) {
+    // A watch that goes on must not be run again, even if its source leads elsewhere by now.
+    if (entry.order.options.watch || is_for_later(entry.order)) continue;
     // Trying again here cannot mend what failed on other nodes.
     if (entry.on_all_nodes && !entry.order.stage_out.empty() && !std::exchange(entry.told, true))
       add_outcome(entry.status, reply);
@@ -361,6 +365,10 @@ void Stager::succeed(const std::vector<std::string>& marks) {
   predecessors_ = marks;
 }
 
+bool Stager::is_shared(const Route& route_out) const {
+  return shared_ && leads_into_shared_tree(*volume_, route_out.source);
+}
+
 bool Stager::buffer_has(const std::string& path) {
   const Result<Store::Handle> root = volume_->open_path(".", false);
   if (!root) return true;
@@ -371,12 +379,7 @@ bool Stager::buffer_has(const std::string& path) {
 
 bool Stager::may_have_data_for(const std::string& path) {
   if (!shared_ || !leads_into_shared_tree(*volume_, path)) return buffer_has(path);
-  DirectoryPair::Side root;
-  std::vector<Store::Entry> entries;
-  return open_side(*volume_, std::string(fs::kSharedRootName), false, root) != 0 ||
-         volume_->list(*root.handle, entries) != 0 || std::ranges::any_of(entries, [](const auto& entry) {
-           return entry.name != "." && entry.name != "..";
-         });
+  return !is_shared_tree_empty(*volume_);
 }
 
 }  // namespace headpond::services

@@ -40,13 +40,14 @@ class Stager {
 
   // Before the buffer goes. Ends the watches and what comes in, and waits for what goes out. Then it copies
   // what was watched, and what failed and was not saved since. Returns the routes that are still not staged
-  // out.
-  std::vector<Route> conclude(const Caller& caller, Reply& reply);
+  // out. Unless `with_shared`, the shared tree's watches go on, and its debts stay.
+  std::vector<Route> conclude(bool with_shared, const Caller& caller, Reply& reply);
   // Drops what is saved from the debts of the transfers that had ended when `next_id()` gave `since`.
   void forgive(const std::function<bool(const Route&)>& is_saved, uint64_t since);
   uint64_t next_id() const;
 
   void cancel_all();  // Also those that have yet to start. Returns when they have ended.
+  bool is_shared(const Route& route_out) const;  // Also through a link.
   bool buffer_has(const std::string& path);
   // The same, or the path is in a shared tree that is not empty, to which any node may have written.
   bool may_have_data_for(const std::string& path);

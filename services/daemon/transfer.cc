@@ -105,7 +105,8 @@ void Transfer::copy() {
   std::jthread measurer;
   const Reach reach = order_.options.reach;
   if (manner_.measures && !manner_.work &&
-      (reach == Reach::kHere || reach == Reach::kAtStart || reach == Reach::kBroadcast)) {
+      (reach == Reach::kHere || reach == Reach::kAtStart || reach == Reach::kAtEnd ||
+       reach == Reach::kBroadcast)) {
     measurer = std::jthread([&](const std::stop_token& stop) {
       const std::stop_callback give_up(stop, [&] { unheard.cancelled = true; });
       tally_.total_bytes = measure(context(true, unheard), order_.stage_in) +
@@ -163,7 +164,10 @@ void Transfer::watch() {
     if (!is_shared) return watch.pass(outward, hurried);
     try {
       if (order_.options.keep != 0) throw Failure(kNoKeeping);
-      means_.shared->look(outward, [&](const TransferContext& tree) { watch.pass(tree, hurried); });
+      for (int passes = hurried ? 2 : 1; passes > 0; --passes) {
+        tally_.forget_failures();
+        means_.shared->look(outward, [&](const TransferContext& tree) { watch.pass(tree, hurried); });
+      }
     } catch (const Failure& failure) {
       if (!tally_.cancelled) outward.fail(route.source, route.destination, failure.what());
     }

@@ -26,7 +26,8 @@ Reply ask(Control& control, const FailoverRequest& request) {
 int declare_lost(const std::string& buffer, const std::vector<std::string>& nodes, Format format) {
   Control control(find_buffer(buffer));
   const Reply reply = ask(control, {.verb = FailoverVerb::kDeclare, .nodes = nodes});
-  if (!reply.status.name.empty() || reply.exit_status == 0) report_stand_ins(reply.status.failover.stand_ins, format);
+  if (!reply.status.name.empty() || reply.exit_status == 0)
+    report_stand_ins(reply.status.failover.stand_ins, format);
   return conclude(reply);
 }
 

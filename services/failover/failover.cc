@@ -149,8 +149,11 @@ Reply Failover::State::declare(const std::vector<std::string>& nodes) {
   const Deadline deadline = deadline_in(first_record.failover.zookeeper.empty() ? 0s : kTakeoverTime);
   for (const std::string& node : nodes) {
     while (stand_ins_for(node).empty() && deadline_in({}) < deadline) std::this_thread::sleep_for(10ms);
-    if (!stand_ins_for(node).empty() && !has_left_orphan(before, bulletin.news(), node)) continue;
-    give_up_seats_on(node);
+    const auto is_replaced = [&] {
+      return !stand_ins_for(node).empty() && !has_left_orphan(before, bulletin.news(), node);
+    };
+    if (!is_replaced()) give_up_seats_on(node);
+    if (is_replaced()) continue;
     reply.exit_status = kExitFailure;
     reply.message += fmt::format("{}no node that answers has a whole replica of all that {} served",
                                  reply.message.empty() ? "" : "\n", node);

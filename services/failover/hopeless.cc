@@ -27,9 +27,12 @@ bool has_successor(const News& news, const Seating::Sitter& sitter) {
 void Failover::State::give_up_seats_on(const std::string& node) {
   if (parts.seats == nullptr || parts.seats->served_on({node}).empty()) return;
   const size_t reach = first_record.replication.replicas + bulletin.news().losses_size();
+  Message declaration;  // A holder may have been silent when it was first told.
+  declaration.set_volume(first_record.replication.volume);
+  declaration.add_nodes(node);
   for (const std::string& holder : parts.replication.candidates(node, reach)) {
     if (holder == parts.group.name() || is_lost(bulletin.news(), holder)) continue;
-    if (!bulletin.try_call(holder)) return;
+    if (!bulletin.try_call(holder, kDeclare, declaration)) return;
   }
   const News news = bulletin.news();
   std::vector<Seat> hopeless;

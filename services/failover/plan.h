@@ -35,6 +35,9 @@ enum class FailoverVerb : uint32_t {
   // For Slurm's drain of a shared tree, after which the daemon ends whatever happens.
   kAwaitPrograms,  // On every node, before the stage-out.
   kGiveUp,         // Shared files could not be staged out.
+  // For the last rank of `run` on a node with a shared tree.
+  kEndPrograms,
+  kAwaitOthers,
 };
 
 struct FailoverRequest {

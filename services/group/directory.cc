@@ -118,11 +118,11 @@ class Directory final : public Rendezvous {
     const std::string own = plan_.is_shared ? "shared\n" : "private\n";
     if (access(path("terms").c_str(), F_OK) != 0) write_private_file(path("terms"), own, false);
     if (read_file(path("terms")).value_or(own) == own) return;
-    throw Failure(std::string("the group's first node was started ") +
-                      (plan_.is_shared ? "without --shared, and this one with it"
-                                       : "with --shared, and this one without it") +
-                      "\nGive --shared to all or none. If those are another job's, use a new --job.",
-                  kExitUsage);
+    throw OtherTerms(std::string("the group's first node was started ") +
+                         (plan_.is_shared ? "without --shared, and this one with it"
+                                          : "with --shared, and this one without it") +
+                         "\nGive --shared to all or none. If those are another job's, use a new --job.",
+                     kExitUsage);
   }
 
   void make_directories() const {

@@ -4,7 +4,15 @@
 #include <cstdint>
 #include <string>
 
+#include "services/base/failure.h"
+
 namespace headpond::services {
+
+// The group's other members have a shared tree and this one has none, or the other way round.
+class OtherTerms : public Failure {
+ public:
+  using Failure::Failure;
+};
 
 // In a buffer's Record.
 struct GroupPlan {

@@ -26,8 +26,9 @@ class Seats {
 
   // Waits until the group's members are known, and throws at the deadline. The first member has seat 1.
   virtual Seat wait_for_own(Deadline deadline) = 0;
-  virtual Seat own() const = 0;               // kNone until then.
-  virtual std::vector<Seat> all() const = 0;  // One for each member, as it is now, without the lost.
+  virtual Seat own() const = 0;                  // kNone until then.
+  virtual std::vector<Seat> all() const = 0;     // One for each member, as it is now, without the lost.
+  virtual std::vector<Seat> living() const = 0;  // Also spares, and stand-ins of recovered nodes. In order.
 
   // How long a program's call may wait for a silent node before it gets EIO.
   virtual std::chrono::nanoseconds patience() const = 0;

@@ -1,6 +1,7 @@
 #include "services/sharing/sharing.h"
 
 #include "fs/leasing.h"
+#include "fs/shared_locks.h"
 #include "services/base/volume_access.h"
 #include "services/sharing/agreement.h"
 #include "services/sharing/contents/contents.h"
@@ -16,6 +17,7 @@ void forfeit_leases(fs::Volume& volume) {
   for (const fs::Node node : fs::list_kept(volume)) {
     const uint32_t lacks = fs::kLacksAllAttributes | fs::kLacksAllNames;
     std::ignore = fs::set_rights(session, node, lacks, lacks);
+    fs::drop_lock_leases(session, node);
   }
 }
 

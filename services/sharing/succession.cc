@@ -70,10 +70,8 @@ Seat Succession::inherit(Deadline deadline) {
   require(lock ? 0 : EAGAIN);
   const Seat own = means_.seats.own();
   if (means_.copies.is_own(fs::kSharedRootId)) return own;
-  std::vector<Seat> seats = means_.seats.all();
-  std::ranges::sort(seats);
   std::map<Seat, NameList> names;
-  for (const Seat seat : seats) {
+  for (const Seat seat : means_.seats.living()) {
     try {
       const auto reply = means_.calls.call<leases::Heir>(seat, kClaimMethod, leases::Heir(), deadline);
       require(reply.error());
@@ -90,8 +88,9 @@ Seat Succession::inherit(Deadline deadline) {
 void Succession::find_heir(Deadline deadline) {
   const Seat lost = means_.copies.home_of(fs::kSharedRootId);
   if (living_home(deadline) != Seat::kNone) return;
-  const Seat lowest = std::ranges::min(means_.seats.all());
-  const auto reply = means_.calls.call<leases::Heir>(lowest, kInheritMethod, leases::Heir(), deadline);
+  const std::vector<Seat> living = means_.seats.living();
+  require(living.empty() ? EIO : 0);
+  const auto reply = means_.calls.call<leases::Heir>(living[0], kInheritMethod, leases::Heir(), deadline);
   require(reply.error());
   if (Seat(reply.seat()) != lost) accept(lost, Seat(reply.seat()));
 }

@@ -1,7 +1,7 @@
 add_library(headpond_site STATIC
   allocation.cc buffer_commands.cc cgroup.cc claims.cc commits.cc custody.cc datawarp.cc device.cc drain.cc
-  evidence.cc hooks.cc job.cc kept.cc lending.cc loans.cc losses.cc notes.cc placement.cc process.cc registry.cc
-  request.cc scheduler.cc site_file.cc slot.cc submit.cc verbs.cc waiter.cc)
+  evidence.cc hooks.cc job.cc kept.cc lending.cc loans.cc looking.cc losses.cc notes.cc placement.cc process.cc
+  registry.cc request.cc scheduler.cc site_file.cc slot.cc submit.cc verbs.cc waiter.cc)
 # None of it is on a path where speed matters.
 target_compile_options(headpond_site PRIVATE -O1 -g1)
 target_link_libraries(headpond_site

@@ -6,13 +6,10 @@
 #include <algorithm>
 #include <csignal>
 #include <filesystem>
-#include <future>
 
-#include "fs/pool.h"
 #include "services/base/failure.h"
 #include "services/base/system.h"
 #include "services/base/text.h"
-#include "services/base/volume_access.h"
 #include "services/buffer/mount_point.h"
 #include "services/buffer/routes.h"
 #include "services/command/launcher.h"
@@ -22,10 +19,10 @@
 #include "services/site/evidence.h"
 #include "services/site/kept.h"
 #include "services/site/loans.h"
+#include "services/site/looking.h"
 #include "services/site/losses.h"
 #include "services/site/process.h"
 #include "services/site/verbs.h"
-#include "services/staging/store.h"
 
 namespace headpond::services {
 namespace {
@@ -85,6 +82,9 @@ Drained drain(const Slot& slot, Control& control, const Routes& routes, bool ski
   const bool is_in_group = !status.failover.detection.empty();
   const bool shares = is_in_group && status.record.shared;
   if (shares) await_other_nodes(slot, control, routes);
+  // A node that has written nothing holds a part of the tree all the same.
+  if (shares && drained.untouched && !shared_among(routes).empty())
+    drained.untouched = !has_shared_files(control.home(), status.record.mount);
   const std::vector<bool> absent = which_are_absent(control.home(), status.record.mount, routes);
   Routes present;
   for (size_t index = 0; index < routes.size(); ++index) {
@@ -198,13 +198,22 @@ std::string nodes_to_retry_on(const Slot& slot) {
   return nodes;
 }
 
+// The shared tree is whole only while every node's pool is kept.
+std::string routes_for_all(const Slot& slot) {
+  const bool has_tree =
+      request_of(slot).shared && (slot.node_count == 1 || !shared_among(still_owed(Notes(slot))).empty());
+  return has_tree ? "--stage-out .:DIRECTORY --stage-out '$HEADPOND_SHARED:DIRECTORY/shared'"
+                  : "--stage-out .:DIRECTORY";
+}
+
 std::string how_to_retry(const Slot& slot) {
   return fmt::format(
       "\nThe buffer {0} is kept on {1} for {2} after the job's end. Mend the cause, then run:"
       "\n  srun -w {3} headpond kept retry {0}"
-      "\nTo copy all of it elsewhere, add: --stage-out .:DIRECTORY"
+      "\nTo copy all of it elsewhere, add: {4}"
       "\nTo give the data up: srun -w {3} headpond kept purge {0}",
-      slot.name, slot.node, format_duration(slot.retention_seconds), nodes_to_retry_on(slot));
+      slot.name, slot.node, format_duration(slot.retention_seconds), nodes_to_retry_on(slot),
+      routes_for_all(slot));
 }
 
 void tell_in_job(const Slot& slot, const Notes& notes, const std::string& failure) {
@@ -245,7 +254,9 @@ Routes not_covered(Control& control, const Routes& owed, const Routes& routes) {
       return (route.source == "." && !is_in_shared_tree(owed[index].source)) ||
              is_within(owed[index].source, route.source);
     };
-    if (!absent[index] && std::ranges::none_of(routes, covers)) left.push_back(owed[index]);
+    // The data may be there under another name, and no other route reaches it.
+    const bool is_missed = is_in_shared_tree(owed[index].source) && shared_among(routes).empty();
+    if ((!absent[index] || is_missed) && std::ranges::none_of(routes, covers)) left.push_back(owed[index]);
   }
   return left;
 }
@@ -272,26 +283,6 @@ void retry_stand_in(const Slot& slot, const KeptStandIn& stand_in, const Words& 
 }
 
 }  // namespace
-
-// Asks the volume itself. A mount that cannot be seen from here would make every source look absent.
-std::vector<bool> which_are_absent(const Home& home, const std::string& mount, const Routes& routes) {
-  std::string error;
-  const std::unique_ptr<fs::Pool> pool = fs::Pool::resume(home.state_path(), error);
-  if (!pool) throw Failure(error);
-  const auto look = [&] {
-    const OwnHolder holder(pool->volume());
-    const std::unique_ptr<Store> store = make_volume_store(pool->volume(), holder.get(), mount);
-    const Result<Store::Handle> root = store->open_path(".", false);
-    if (!root) fail_with_errno("cannot look into the buffer", root.error());
-    const Opened opened(*store, *root);
-    std::vector<bool> absent;
-    struct stat found {};
-    for (const Route& route : routes) absent.push_back(store->stat(*root, route.source, found) == ENOENT);
-    return absent;
-  };
-  // A thread's session ends with the thread, and has to before the pool is closed.
-  return std::async(std::launch::async, look).get();
-}
 
 bool send_errors_to(const std::string& path, int flags) {
   const Descriptor file(open(path.c_str(), O_WRONLY | O_APPEND | O_NONBLOCK | O_CLOEXEC | flags, 0600));
@@ -432,10 +423,9 @@ int retry_drain(const Slot& slot, const Words& stage_out) {
   if (slot.node_count > 1 && settings.group.launch.empty() && !shared_among(drained.owed).empty())
     add_line(drained.failure, "Shared files need one srun on all of the job's nodes.");
   throw Failure(
-      fmt::format(
-          "{}\nThe buffer {} is still kept. To copy all of it elsewhere, add: --stage-out .:DIRECTORY",
-          drained.owed.empty() ? "none of the paths to stage out is in the buffer" : drained.failure,
-          slot.name),
+      fmt::format("{}\nThe buffer {} is still kept. To copy all of it elsewhere, add: {}",
+                  drained.owed.empty() ? "none of the paths to stage out is in the buffer" : drained.failure,
+                  slot.name, routes_for_all(slot)),
       kExitStaging);
 }
 

@@ -50,6 +50,7 @@ void remove_slot(Slot slot) {
     return slot.write(slot.directory);
   }
   unlink(slot.pool_path().c_str());
+  unlink(slot.held_path().c_str());  // Or settling would keep the notes and the spill file.
   const auto is_gone = [](const std::string& path) { return rmdir(path.c_str()) == 0 || errno == ENOENT; };
   if (!is_gone(slot.warm_directory) || !is_gone(slot.notes_path())) {
     run_as_user(slot, "settle", kSettleDeadlineSeconds);

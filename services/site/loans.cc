@@ -11,6 +11,7 @@
 #include "services/persistent/terms.h"
 #include "services/site/claims.h"
 #include "services/site/commits.h"
+#include "services/site/looking.h"
 #include "services/site/losses.h"
 #include "services/site/verbs.h"
 

@@ -33,8 +33,6 @@ int drain_in_epilog(const Slot& slot);
 int settle(const Slot& slot);  // Ends the buffer's processes. Returns 0 if its pool may go.
 int retry_drain(const Slot& slot, const Words& stage_out);
 void tell_afterwards(const Slot& slot, const std::string& message);  // The job is over.
-std::vector<bool> which_are_absent(const Home& home, const std::string& mount,
-                                   const std::vector<Route>& routes);
 
 // Runs `headpond slurm WORDS` once on each of the job's nodes, from inside the job. In waiter.cc.
 struct Outcome;

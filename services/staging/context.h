@@ -45,6 +45,8 @@ struct TransferContext {
   std::string source_node;
   std::string destination_node;
   Stripes* stripes = nullptr;  // For routes in the shared tree. `between` drops it.
+  // If set, a version of a source for which it gives false is left for later. `between` drops it too.
+  std::function<bool(const std::string&, const Store::Version&)> is_settled;
 
   // The same transfer, with other sides.
   TransferContext between(Store& source, Store& destination) const;

@@ -96,7 +96,8 @@ std::shared_ptr<FileCopy> Copiers::begin(const Item& item) {
     item.fail(status);
     return nullptr;
   }
-  if (version.has_writer) return nullptr;
+  if (version.has_writer || (context.is_settled && !context.is_settled(item.source_path(), version)))
+    return nullptr;
   if (S_ISDIR(attributes.st_mode)) {
     item.fail("it became a directory while it was being copied");
     return nullptr;

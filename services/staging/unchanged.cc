@@ -29,17 +29,20 @@ bool is_unchanged(const TransferContext& context, const Place& source, const Sto
   const bool same_second = found.st_mtim.tv_nsec == 0 && found.st_mtim.tv_sec == wanted.st_mtim.tv_sec;
   if (!S_ISREG(found.st_mode) || found.st_size != wanted.st_size || !(same_time || same_second)) return false;
 
+  const auto is_afar = [&] {
+    return context.stripes != nullptr && context.stripes->is_afar(source, version);
+  };
   if (!context.verify && !version.was_mapped && !copy.was_mapped) {
     const Ledger::Finding known = context.ledger.find(destination_path, version);
     if (known == Ledger::Finding::kThis) return true;
     // Nodes that do the same work write files of one size at one time, and their clocks differ.
     const bool among_nodes = context.job != nullptr || !context.source_node.empty();
     if (known == Ledger::Finding::kNothing && same_time && !among_nodes &&
-        !changed_since_copy(wanted, found)) {
+        !changed_since_copy(wanted, found) && !is_afar()) {
       return true;
     }
   }
-  if (context.stripes != nullptr && context.stripes->is_afar(source, version)) return false;
+  if (is_afar()) return false;
   if (const Opened file = context.verify ? destination.open_to_read() : Opened())
     context.to.drop_cache(*file);
   return have_same_contents(source, destination, context.tally.cancelled) && is_still(source, version);

@@ -34,15 +34,19 @@ void Watch::pass(const TransferContext& given, bool hurried) {
   const std::optional<ResolvedRoute> route = resolve_route(context, route_);
   if (!route) return;
   ++passes_;
+  // Other nodes' writers are known only as of the pass's start, so a version must be from before that.
+  const bool is_shared = context.stripes != nullptr;
   std::set<std::string> due;  // With the directories above them.
   scan(context, *route, [&](const ScannedItem& item) {
     const struct stat& attributes = item.version.attributes;
     File& file = files_[item.path];
     const bool known = file.last_pass != 0;
+    const uint64_t before = file.seen;
     file = {fingerprint(item.version),   file.delivered,         passes_, in_nanoseconds(attributes.st_mtim),
             attributes.st_mode & S_IFMT, item.version.has_writer};
     if (file.type == S_IFDIR) file.seen = kAnyDirectory;
     if (file.is_safe() || file.has_writer || !(known || hurried)) return;
+    if (is_shared && file.seen != before) return;
     for (std::string path = item.path; due.insert(path).second && !path.empty();) path = parent_path(path);
   });
   std::erase_if(files_, [&](const auto& entry) { return entry.second.last_pass != passes_; });
@@ -54,6 +58,12 @@ void Watch::pass(const TransferContext& given, bool hurried) {
     std::mutex mutex;
     std::vector<std::pair<std::string, uint64_t>> delivered;
     round.selects = [&](const std::string& path, bool) { return !route->is_tree() || due.contains(path); };
+    if (is_shared) {
+      round.is_settled = [&](const std::string& path, const Store::Version& version) {
+        const auto found = files_.find(path.substr(std::min(prefix, path.size())));
+        return found != files_.end() && found->second.seen == fingerprint(version);
+      };
+    }
     round.on_delivery = [&](const std::string& path, const Store::Version& version) {
       const std::lock_guard lock(mutex);
       delivered.emplace_back(path.substr(std::min(prefix, path.size())), fingerprint(version));

@@ -16,7 +16,8 @@ class Watch {
   Watch(Route route, uint64_t keep) : route_(std::move(route)), keep_(keep) {}
 
   // Copies the files that have no writer and are not delivered yet. Unless it is `hurried`, a name has to
-  // last for two passes, so that one which is about to be renamed is left out.
+  // last for two passes, so that one which is about to be renamed is left out. In the shared tree a version
+  // always has to.
   void pass(const TransferContext& context, bool hurried);
 
  private:

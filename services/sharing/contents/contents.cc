@@ -99,7 +99,10 @@ class Parts final : public Contents {
   Status publish_all(Deadline deadline) override {
     Status first_error = 0;
     for (const Node node : fs::list_kept(context_.volume)) {
-      if (const Status error = publish(node, deadline); first_error == 0) first_error = error;
+      const Status error = publish(node, deadline);
+      // A file whose home is lost fails by itself, and must not hold up the others.
+      if (error != 0 && first_error == 0 && !context_.seats.is_lost(context_.leases.id_of(node).home()))
+        first_error = error;
     }
     return first_error;
   }

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "services/base/text.h"
+
 namespace headpond::services {
 namespace {
 
@@ -12,6 +14,10 @@ constexpr auto kTendPeriod = 1s;
 constexpr auto kSeatTime = 2s, kFarewellTime = 5s;
 
 bool is_stand_in(const Record& record) { return !record.failover.host.empty(); }
+
+bool ends_with_job(const Record& record) {
+  return !is_stand_in(record) && (record.ends_with_users || record.failover.linger_seconds != 0);
+}
 
 std::string laggard_of(const Outlook& outlook) {
   return outlook.laggard.empty() ? "another node" : outlook.laggard;
@@ -34,18 +40,28 @@ Outlook Departure::await(Progress progress, const std::function<void()>& tend) {
   }
 }
 
-bool Departure::await_programs(const Record& record) {
+void Departure::end_programs(const Record& record) {
   const uint32_t linger_seconds = record.failover.linger_seconds;
-  const bool waits = !is_stand_in(record) && (record.ends_with_users || linger_seconds != 0);
   if (linger_seconds != 0) seats_.set_silence(std::chrono::seconds(linger_seconds));
   // A short program may end before the others have even started.
-  const Deadline seated_by = deadline_in(waits ? seats_.patience() : kSeatTime);
+  const Deadline seated_by = deadline_in(ends_with_job(record) ? seats_.patience() : kSeatTime);
   while (seats_.own() == Seat::kNone && deadline_in({}) < seated_by && !is_interrupted_)
     seats_.watch(deadline_in(kTick), [this](const Outlook&) { return seats_.own() != Seat::kNone; });
 
   // After a failure it stays as it is, since the others have stopped waiting.
   if (seats_.progress() == Progress::kRunning) seats_.set_progress(Progress::kEnded);
-  const Outlook outlook = waits ? await(Progress::kEnded, [] {}) : seats_.ask_around();
+}
+
+void Departure::await_others(const std::function<bool()>& gives_up) {
+  const auto is_reached = [](const Outlook& outlook) { return outlook.least >= Progress::kEnded; };
+  while (seats_.progress() != Progress::kRunning) {
+    if (is_reached(seats_.watch(deadline_in(kTick), is_reached)) || is_interrupted_ || gives_up()) return;
+  }
+}
+
+bool Departure::await_programs(const Record& record) {
+  end_programs(record);
+  const Outlook outlook = ends_with_job(record) ? await(Progress::kEnded, [] {}) : seats_.ask_around();
   if (outlook.least >= Progress::kEnded) return true;
   tried_ = Progress::kRunning;
   return false;
@@ -58,6 +74,16 @@ void Departure::explain_stay(const Record& record, Reply& reply) const {
                           "It ends by itself once all have, and shared files are staged out then.\n"
                           "To give up its part of them now: headpond stop --discard {0}",
                           buffer_, laggard_of(outlook())));
+}
+
+void Departure::explain_exile(const std::string& log_path, Reply& reply) const {
+  reply.exit_status = kExitStaging;
+  add_message(reply,
+              fmt::format("the buffer {0} could not join the nodes that it shares the tree with; see {1}\n"
+                          "It is kept for its part of their files. Mend the cause, and kill its daemon "
+                          "so that a new one joins them.\n"
+                          "To give its part up: headpond stop --discard {0}",
+                          buffer_, shell_quote(log_path)));
 }
 
 void Departure::note_stage_out(bool has_failed) {

@@ -15,10 +15,16 @@ class Departure {
   Departure(Seating& seats, std::string buffer, std::function<void(Reply&)> tend)
       : seats_(seats), buffer_(std::move(buffer)), tend_(std::move(tend)) {}
 
-  // Says that this node's programs have ended, and returns whether those of all that answer have. It waits
-  // for that if the buffer ends with its job.
+  void end_programs(const Record& record);  // Says that this node's have ended.
+  // Waits for those of all that answer, or until this node runs one again.
+  void await_others(const std::function<bool()>& gives_up);
+
+  // Ends this node's programs, and returns whether those of all that answer have ended. It waits for that if
+  // the buffer ends with its job.
   bool await_programs(const Record& record);
   void explain_stay(const Record& record, Reply& reply) const;  // After false.
+  // For a buffer whose daemon could not join the others that it shares the tree with.
+  void explain_exile(const std::string& log_path, Reply& reply) const;
 
   void note_stage_out(bool has_failed);  // Of shared files.
   // Waits for the others'. After false the buffer must be kept, and the reply says why, unless it
@@ -33,6 +39,9 @@ class Departure {
   // For Slurm: the daemon will end, whatever becomes of the stage-out.
   void make_last_try() { is_last_try_ = true; }
   void give_up() { seats_.set_progress(Progress::kGivenUp); }
+  void give_up_if_last_try() {
+    if (is_last_try_) give_up();
+  }
   std::vector<std::string> silent() const;
 
   // For a buffer that is kept. Waits a second for the others to let it take another step, and says so once.

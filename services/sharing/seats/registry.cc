@@ -321,8 +321,8 @@ void Registry::run() {
   }
 }
 
-// Exchanges news with the members after that column, until some have answered.
-void Registry::tell_followers(uint32_t column, size_t wanted, Deadline deadline) {
+// Exchanges news with the members after that column, until some have answered. Returns how many have.
+size_t Registry::tell_followers(uint32_t column, size_t wanted, Deadline deadline) {
   const uint32_t members = places_.members();
   std::atomic<size_t> answers = 0;
   uint32_t step = 1;
@@ -335,6 +335,7 @@ void Registry::tell_followers(uint32_t column, size_t wanted, Deadline deadline)
     }
     Seats::for_each(wave, [&](Seat seat) { answers += exchange(seat) ? 1 : 0; });
   }
+  return answers;
 }
 
 void Registry::tell(const std::vector<Seat>& seats) {
@@ -361,9 +362,14 @@ void Registry::declare_lost(const std::vector<Seat>& seats) {
 
 void Registry::leave() {
   if (group() == nullptr || own() == Seat::kNone || outcome_ != 0 || is_replaced()) return;
+  const auto tell = [this] {
+    return tell_followers(places_.column_of(own()), kFirstWave, deadline_in(kWalkTime));
+  };
+  // A stand-in may have taken the seat unheard of, and would be lost with it.
+  if (has_replicas_ && (tell() == 0 || is_replaced())) return;
   places_.lose(own());
   on_news_();
-  tell_followers(places_.column_of(own()), kFirstWave, deadline_in(kWalkTime));
+  tell();
 }
 
 }  // namespace headpond::services

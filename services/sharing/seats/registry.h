@@ -56,7 +56,7 @@ class Registry {
   void store_own(const seats::Own& own);
   void announce();
   std::vector<Seat> witnesses(uint32_t column) const;
-  void tell_followers(uint32_t column, size_t wanted, Deadline deadline);
+  size_t tell_followers(uint32_t column, size_t wanted, Deadline deadline);
   void tell(const std::vector<Seat>& seats);
   std::optional<seats::News> exchange(Seat seat, const seats::Place* claim = nullptr);
   seats::News answer(const seats::News& request);

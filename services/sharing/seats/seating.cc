@@ -30,6 +30,7 @@ class BufferSeats final : public Seating {
     }
     return seats;
   }
+  std::vector<Seat> living() const override { return registry_.is_alone() ? all() : places_.living(); }
 
   std::chrono::nanoseconds patience() const override { return patience_; }
   bool is_lost(Seat seat) const override { return seat != own() && places_.is_lost(seat); }

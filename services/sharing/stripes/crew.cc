@@ -26,6 +26,7 @@ struct Crew::Hand {
   Standing last;       // Of that share.
   uint64_t done_bytes = 0;
   Witness witness;
+  Witness bait;
 };
 
 Status Crew::run(Shares shares, bool only_compares) {
@@ -36,6 +37,7 @@ Status Crew::run(Shares shares, bool only_compares) {
   for (auto& [seat, ranges] : shares) {
     hands[seat] = {std::move(ranges), blind_.contains(seat) ? Hand::State::kBlind : Hand::State::kAtWork};
   }
+  if (!model_.inward() && !only_compares && model_.old_bytes() > 0) fail(lay_baits(hands));
   std::future<void> here = std::async(std::launch::async, [&] { fail(copy_here(own)); });
   see_through(hands);
   here.get();
@@ -149,11 +151,30 @@ void Crew::call_off(Seat seat, Hand& hand) const {
   }
 }
 
+// An old draft may have a witness's bytes already. So each share is spoilt, for its node to mend.
+Status Crew::lay_baits(std::map<Seat, Hand>& hands) const {
+  Store& to = file_.item.context().to;
+  for (auto& [seat, hand] : hands) {
+    if (hand.ranges.empty()) continue;
+    const Store::Range first = hand.ranges[0];
+    const uint64_t token = make_token();
+    const size_t size = std::min<uint64_t>(sizeof token, first.end - first.start);
+    hand.bait = {first.start, std::string(reinterpret_cast<const char*>(&token), size)};
+    const Result<size_t> written = to.write(file_.handles.draft, hand.bait.bytes, first.start);
+    if (!written || *written != size) return written ? ENOSPC : written.error();
+  }
+  return hands.empty() ? 0 : to.sync(file_.handles.draft);
+}
+
+bool Crew::is_in_draft(const Witness& witness) const {
+  std::string found(witness.bytes.size(), '\0');
+  return read_exactly(file_.item.context().to, file_.handles.draft, found, witness.offset) == 0 &&
+         found == witness.bytes;
+}
+
 // A file of the same name and number there may still be another, as under an overlay.
 bool Crew::bears_witness(const Hand& hand) const {
-  std::string found(hand.witness.bytes.size(), '\0');
-  return read_exactly(file_.item.context().to, file_.handles.draft, found, hand.witness.offset) == 0 &&
-         found == hand.witness.bytes;
+  return is_in_draft(hand.witness) && (hand.bait.bytes.empty() || !is_in_draft(hand.bait));
 }
 
 Status Crew::copy_here(const Ranges& ranges) {

@@ -35,6 +35,8 @@ class Crew {
   void ask(Seat seat, Hand& hand, std::chrono::milliseconds wait);
   void hear(Seat seat, const Standing& standing, Hand& hand);
   void call_off(Seat seat, Hand& hand) const;
+  Status lay_baits(std::map<Seat, Hand>& hands) const;
+  bool is_in_draft(const Witness& witness) const;
   bool bears_witness(const Hand& hand) const;
   Status copy_here(const Ranges& ranges);
   void fail(Status status, const std::string& cause = "");

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "services/buffer/routes.h"
 #include "services/sharing/sharing.h"
@@ -16,6 +17,14 @@ namespace {
 constexpr size_t kMaxBundles = 1024;  // A longer list of routes is done by one node, as a whole.
 constexpr size_t kMaxLineBytes = 16 << 10;
 constexpr std::string_view kStagedInKey = "I";  // In the log, before a digest.
+constexpr size_t kKeepers = 3;                  // Seats that note a stage-in, besides those that have it.
+
+// A node's later buffer has a higher seat, and knows nothing of what has been done.
+std::vector<Seat> lowest(std::vector<Seat> seats, size_t count) {
+  std::ranges::sort(seats);
+  seats.resize(std::min(count, seats.size()));
+  return seats;
+}
 
 bool has(const google::protobuf::RepeatedField<uint64_t>& digests, uint64_t digest) {
   return std::find(digests.begin(), digests.end(), digest) != digests.end();
@@ -80,6 +89,10 @@ std::vector<Route> Once::run(const TransferContext& context, bool inward, const 
   for (const Bundle& left : attempt.bundles) {
     if (!left.is_over) attempt.failed.insert(attempt.failed.end(), left.routes.begin(), left.routes.end());
   }
+  const std::lock_guard lock(mutex_);
+  for (auto& [digest, visit] : staged_out_) {  // A buffer that is kept may be used again.
+    if (std::exchange(visit.had_ended, false)) visit.changes = parts_.changes();
+  }
   return attempt.failed;
 }
 
@@ -123,9 +136,9 @@ void Once::go_round(Attempt& attempt) {
   for (const auto& [run, bundles] : by_run) follow(attempt, bundles, {run.second, run.first});
 }
 
-// Nothing is awarded if the first seat turns out to be lost.
+// Nothing is awarded if the lowest seat turns out to be lost.
 Awards Once::claim(const Claim& request, const Attempt& attempt) {
-  const Seat first = parts_.seats.all().at(0);
+  const Seat first = lowest(parts_.seats.all(), 1).at(0);
   try {
     auto awards = parts_.seats.call<Awards>(first, kClaimMethod, request,
                                             parts_.options(attempt.context.tally.cancelled));
@@ -169,11 +182,11 @@ void Once::lead(Attempt& attempt, const std::vector<Bundle*>& bundles, uint64_t 
   runs_[ticket] = std::move(outcome);
 }
 
-// A node that comes late asks the first about a stage-in. By the time that it asks about a stage-out, the
-// first may have gone.
+// A node that comes late asks the lowest seat that is left about a stage-in. By the time that it asks about a
+// stage-out, that one may have gone.
 void Once::tell(const Done& done) {
-  std::vector<Seat> seats = parts_.seats.all();
-  if (done.inward()) seats = {seats.at(0), parts_.seats.own()};
+  std::vector<Seat> seats = done.inward() ? lowest(parts_.seats.all(), kKeepers) : parts_.seats.living();
+  if (std::ranges::count(seats, parts_.seats.own()) == 0) seats.push_back(parts_.seats.own());
   Seats::for_each(seats, [&](Seat seat) {
     try {
       parts_.seats.call<Nothing>(seat, kDoneMethod, done, {.deadline = parts_.deadline()});
@@ -226,10 +239,7 @@ bool Once::is_done(uint64_t digest) {
   const std::lock_guard lock(mutex_);
   const auto found = staged_out_.find(digest);
   if (found == staged_out_.end()) return staged_in_.contains(digest);
-  const uint64_t changes = parts_.changes();
-  if (!found->second.had_ended && found->second.changes != changes) return false;
-  found->second = {changes, false};  // A buffer that is kept may be used again.
-  return true;
+  return found->second.had_ended || found->second.changes == parts_.changes();
 }
 
 Awards Once::award(const Claim& claim, Seat caller) {
@@ -257,8 +267,8 @@ Outcome Once::report(const Follow& request) {
 }
 
 void Once::hear(const Done& done) {
-  const std::optional<Settling::Visit> visit =
-      done.inward() ? std::nullopt : settling_.take_visit(done.ticket());
+  std::optional<Settling::Visit> visit = done.inward() ? std::nullopt : settling_.take_visit(done.ticket());
+  if (visit && parts_.seats.progress() != Progress::kEnded) visit->had_ended = false;
   std::vector<LeaseLog::Change> changes;
   std::unique_lock lock(mutex_);
   for (const uint64_t digest : done.digests()) {

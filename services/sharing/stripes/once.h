@@ -1,8 +1,9 @@
 // Routes that several nodes are given for the job's start or end, and that one of them does for all.
 //
-// The first seat awards a route to the first node that claims it, and the others follow that node's run. When
-// a run is gone, or is of no use to a follower, that claims the route in its place. A stage-in stays done for
-// good. A stage-out is done for a node only if the node has written nothing that the run could have missed.
+// The lowest seat awards a route to the first node that claims it, and the others follow that node's run.
+// When a run is gone, or is of no use to a follower, that claims the route in its place. A stage-in stays
+// done for good. A stage-out is done for a node only if the node has written nothing that the run could have
+// missed.
 #pragma once
 
 #include <condition_variable>

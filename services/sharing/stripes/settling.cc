@@ -60,7 +60,7 @@ void Settling::settle(uint64_t ticket, bool wants_writers, const std::atomic<boo
   std::mutex mutex;
   std::set<uint64_t> written;
   std::atomic<bool> has_failed = false;
-  Seats::for_each(parts_.seats.all(), [&](Seat seat) {
+  Seats::for_each(parts_.seats.living(), [&](Seat seat) {
     try {
       if (has_failed) return;
       const auto reply = parts_.seats.call<Settled>(seat, kSettleMethod, request, parts_.options(cancelled));

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "fs/attributes.h"
 #include "fs/shared_contents.h"
 #include "services/base/text.h"
@@ -133,6 +135,15 @@ bool leads_into_shared_tree(Store& store, const std::string& path) {
     if (store.resolve(resolved) == 0 && resolved != above) return is_in_shared_tree(resolved);
   }
   return is_in_shared_tree(path);
+}
+
+bool is_shared_tree_empty(Store& store) {
+  DirectoryPair::Side root;
+  std::vector<Store::Entry> entries;
+  return open_side(store, std::string(fs::kSharedRootName), false, root) == 0 &&
+         store.list(*root.handle, entries) == 0 && std::ranges::all_of(entries, [](const auto& entry) {
+           return entry.name == "." || entry.name == "..";
+         });
 }
 
 }  // namespace headpond::services

@@ -47,4 +47,6 @@ class SharedStaging {
 // Whether the path leads into the shared tree, perhaps through a link.
 bool leads_into_shared_tree(Store& store, const std::string& path);
 
+bool is_shared_tree_empty(Store& store);  // False if that cannot be told.
+
 }  // namespace headpond::services
