@@ -21,6 +21,10 @@ constexpr uint64_t kPageBytes = LogPages::kPageBytes;
 constexpr uint64_t kMinReserveBytes = 4 * kPageBytes, kMaxReserveBytes = 16 << 20;
 constexpr uint64_t kPoolBytesPerReserved = 256;
 constexpr uint64_t kMinCompactedBytes = 4 * kPageBytes;
+constexpr uint64_t kMovedBytes = kPageBytes / 2;  // At once, by compaction.
+// For giving leases back, which is what makes room. Compaction can cost up to two pages of it: the start
+// moves within its page, and records get larger.
+constexpr uint64_t kLastBytes = 3 * kPageBytes;
 constexpr uint64_t kMaxRecordBytes = 1 << 30;
 
 // A record is a checksum, the size of its changes, and those.
@@ -143,20 +147,23 @@ void LeaseLog::Parts::compact(bool is_pool_full) {
 
   if (length() >= live_bytes + (is_pool_full ? kPageBytes / 4 : live_bytes)) {
     const uint64_t old_end = end.offset;
-    std::string record;
+    std::vector<std::string> records;  // Small, or each compaction would need more room than the last.
     const auto keep = [&](const Entry& entry) {
       const auto found = live.find(std::string(entry.key));
-      if (found != live.end() && found->second.first == entry.offset)
-        add_change(record, entry.key, entry.value);
+      if (found == live.end() || found->second.first != entry.offset) return;
+      if (records.empty() || records.back().size() + entry.bytes() > kMovedBytes) records.emplace_back();
+      add_change(records.back(), entry.key, entry.value);
     };
     for (Mark at = pages.start(); at.offset < old_end && read_record(at, keep);) {
-      if (at.offset < old_end && at.offset - pages.start().offset < kPageBytes / 2) continue;
-      if (!pages.grow(end.offset, record.size())) break;
-      if (!record.empty()) append(record);
-      record.clear();
+      if (at.offset < old_end && at.offset - pages.start().offset < kMovedBytes) continue;
+      uint64_t bytes = 0;
+      for (const std::string& record : records) bytes += record.size();
+      if (!pages.grow(end.offset, bytes)) break;
+      for (std::string& record : records) append(record);
+      records.clear();
       pages.set_start(at);
     }
-    pages.shrink(end.offset, elbow_room() + 2 * reserve);
+    pages.shrink(end.offset, elbow_room() + kLastBytes + 2 * reserve);
   }
   next_look = std::max(2 * live_bytes, length() + length() / 2) + kMinCompactedBytes;
   end_at_last_look = end.offset;
@@ -167,7 +174,7 @@ LeaseLog::LeaseLog(fs::Volume& volume, fs::Holder holder) : parts_(std::make_uni
   parts.end = parts.pages.start();
   while (parts.read_record(parts.end, [](const Entry&) {})) {
   }
-  parts.pages.grow(parts.end.offset, parts.elbow_room() + parts.reserve);
+  parts.pages.grow(parts.end.offset, parts.elbow_room() + kLastBytes + parts.reserve);
 }
 
 LeaseLog::~LeaseLog() = default;
@@ -198,9 +205,8 @@ void LeaseLog::write(const std::vector<Change>& changes) {
   Parts& parts = *parts_;
   const std::lock_guard lock(parts.mutex);
   if (parts.length() >= parts.next_look) parts.compact(false);
-  // The last page is for giving leases back, which is what makes room.
   const bool erases = std::ranges::any_of(changes, [](const Change& change) { return !change.value; });
-  const auto needed = [&] { return record.size() + parts.elbow_room() + (erases ? 0 : kPageBytes); };
+  const auto needed = [&] { return record.size() + parts.elbow_room() + (erases ? 0 : kLastBytes); };
   const auto fits = [&] { return parts.pages.room(parts.end.offset) >= needed(); };
   if (!parts.pages.grow(parts.end.offset, needed() + parts.reserve) && !fits()) {
     if (parts.end_at_last_look != parts.end.offset) parts.compact(true);

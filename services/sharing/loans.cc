@@ -23,7 +23,7 @@ auto hold_of(LeaseLoan& loan, Seat seat) {
 
 void LeaseMeans::note(const std::string& key, const std::string& value, bool gives_back) {
   std::vector<LeaseLog::Change> changes;
-  if (gives_back) changes.push_back({key, std::nullopt});  // The log's last page is for writes that erase.
+  if (gives_back) changes.push_back({key, std::nullopt});  // The log's last pages are for writes that erase.
   changes.push_back({key, value});
   try {
     log.write(changes);

@@ -5,8 +5,10 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <csignal>
 #include <map>
+#include <random>
 #include <thread>
 
 #include "fs/description.h"
@@ -103,6 +105,27 @@ TEST_F(LeaseLogs, WorkInAFullPoolAndCanAlwaysBeEmptied) {
     while (count > 0) log.write({{std::to_string(--count), std::nullopt}});
     log.write({{"busy", "again"}});
     EXPECT_EQ(reopened(), (Contents{{"busy", "again"}}));
+  });
+}
+
+TEST_F(LeaseLogs, ThatAreFullLetEveryLeaseBeLoweredInAnyOrder) {
+  with_pool([&] {
+    LeaseLog log(*volume_, holder_);
+    for (int64_t offset = 0; write_file("filler", std::string(4096, 'f'), offset) == 0;) offset += 4096;
+    std::mt19937 random(1);
+    for (int round = 0; round < 10; ++round) {
+      std::vector<std::string> keys;
+      for (int attempt = 0; attempt < 3000; ++attempt) {
+        const std::string key = std::to_string(attempt) + std::string(200 + random() % 80, 'k');
+        if (failure_of([&] { log.write({{key, "held"}}); }).empty()) keys.push_back(key);
+      }
+      ASSERT_TRUE(keys.size() > 100 && keys.size() < 3000) << keys.size();
+      std::ranges::shuffle(keys, random);
+      for (const std::string& key : keys)
+        ASSERT_EQ(failure_of([&] { log.write({{key, std::nullopt}, {key, "read"}}); }), "") << round;
+      ASSERT_EQ(reopened().size(), keys.size());
+      for (const std::string& key : keys) log.write({{key, std::nullopt}});
+    }
   });
 }
 
