@@ -58,7 +58,7 @@ headpond_test(fs_test
 headpond_test(fs_crash_test
               SOURCES check_test.cc corruption_test.cc death_test.cc handover_test.cc power_cut_test.cc
               LIBRARIES headpond_fs_trials GTest::gmock)
-headpond_test(fs_spill_test SOURCES spill_crash_test.cc spill_test.cc testing/spilling.cc
+headpond_test(fs_spill_test SOURCES spill_crash_test.cc spill_places_test.cc spill_test.cc testing/spilling.cc
               LIBRARIES headpond_fs_trials GTest::gmock)
 headpond_test(fs_race_test SOURCES interleaving_test.cc race_test.cc LIBRARIES headpond_fs_testing)
 

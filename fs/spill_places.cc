@@ -33,12 +33,20 @@ std::vector<Place> SpillPlaces::take(const std::vector<unsigned>& levels) {
   std::vector<Place> taken;
   for (const unsigned level : levels) {
     const uint64_t bytes = level_bytes(level);
+    const uint64_t grain = bytes < kAlignedBytes ? kBlockBytes : kAlignedBytes;
     size_t& index = first_fit_[level];
-    while (index < free_.size() && free_[index].bytes() < bytes) ++index;
-    uint64_t& next = index < free_.size() ? free_[index].first : end_;
-    if (index < free_.size()) free_bytes_ -= bytes;
-    next += bytes;
-    taken.push_back(*busy_.insert({next - bytes, next}));
+    while (index < free_.size() && round_up(free_[index].first, grain) + bytes > free_[index].end) ++index;
+    const bool is_new = index == free_.size();
+    uint64_t& next = is_new ? end_ : free_[index].first;
+    const Place gap{next, round_up(next, grain)};
+    next = gap.end + bytes;
+    if (is_new) {
+      free_bytes_ += gap.bytes();
+    } else {
+      free_bytes_ -= bytes;
+    }
+    if (gap.bytes() != 0) free_.insert(free_.begin() + static_cast<ptrdiff_t>(index), gap);
+    taken.push_back(*busy_.insert({gap.end, gap.end + bytes}));
   }
   return taken;
 }

@@ -21,6 +21,10 @@ std::vector<Place> without(const std::vector<Place>& from, std::vector<Place> re
 // Any thread may use it. A place is busy while it is being written or read, and is then not found unused.
 class SpillPlaces {
  public:
+  // Runs this large start at a multiple of it. A device that has blocks of its own is a third slower
+  // otherwise.
+  static constexpr uint64_t kAlignedBytes = 256 << 10;
+
   SpillPlaces(uint64_t first, uint64_t end) : first_(first), end_(std::max(first, end)) {}
 
   // A place for a run of each of these levels, side by side if it can. They are busy.

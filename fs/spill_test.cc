@@ -330,16 +330,6 @@ TEST_F(Spilling, SeededCallsBesideAMoverMatchAModel) {
   EXPECT_GT(cooling_of(test_.volume()).bytes_in.get(), kMinPoolBytes);
 }
 
-TEST(SpillPlaces, ASearchKeepsACopyThatIsUsedMeanwhile) {
-  SpillPlaces places(kBlockBytes, 3 * kBlockBytes);
-  places.keep_copy(Offset{kChunkBytes}, {kBlockBytes, 2 * kBlockBytes});
-  const std::vector<Place> unmet = places.begin_search();
-  ASSERT_TRUE(places.use_copy(Offset{kChunkBytes}));
-  bool some_were_busy = false;
-  EXPECT_THAT(places.end_search(unmet, some_were_busy),
-              ::testing::ElementsAre(Place{2 * kBlockBytes, 3 * kBlockBytes}));
-}
-
 class SpilledPool : public ::testing::Test {
  protected:
   void SetUp() override {
