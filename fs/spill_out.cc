@@ -5,6 +5,7 @@
 #include <thread>
 #include <utility>
 
+#include "fs/finally.h"
 #include "fs/index.h"
 #include "fs/range_lock.h"
 #include "fs/sharing.h"
@@ -63,15 +64,6 @@ Status refusal_for(Status failed_move) {
   }
   return EIO;
 }
-
-// Others wait for what a batch holds, so it lets go also when it ends by an exception.
-template <typename Action>
-struct AtEnd {
-  Action action;
-  ~AtEnd() { action(); }
-};
-template <typename Action>
-AtEnd(Action) -> AtEnd<Action>;
 
 }  // namespace
 
@@ -187,6 +179,7 @@ bool ColdTier::finish_move(Session& session, const Move& move, uint32_t ticket) 
   return true;
 }
 
+// Others wait for what a batch holds, so it lets go also when it ends by an exception.
 Status ColdTier::move_batch(Session& session, uint32_t ticket, Urge urge) {
   const LockScope locks(session);
   if (file_->is_cut_short()) return EIO;  // Nor may a run leave for a copy that is no longer there.
@@ -200,7 +193,7 @@ Status ColdTier::move_batch(Session& session, uint32_t ticket, Urge urge) {
   const std::vector<Place> places = places_.take(levels);
   for (size_t index = 0; index < moves.size(); ++index) moves[index].place = places[index];
   bool has_places = true;
-  const AtEnd at_end{[&] {
+  const Finally at_end{[&] {
     if (has_places) places_.leave(places, {});  // A collection finds those that nothing refers to.
   }};
   size_t written = 0;
@@ -237,7 +230,7 @@ Status ColdTier::move_out(Session& session, Urge urge) {
   const uint32_t ticket = Warmth::kLeaving | (++last_ticket_ & Warmth::kTimeMask);
   tickets_.insert(ticket);
   lock.unlock();
-  const AtEnd at_end{[&] {
+  const Finally at_end{[&] {
     lock.lock();
     tickets_.erase(ticket);
     batch_ended_.notify_all();

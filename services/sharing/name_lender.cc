@@ -1,5 +1,7 @@
 #include "services/sharing/name_lender.h"
 
+#include "fs/finally.h"
+
 namespace headpond::services {
 namespace {
 
@@ -17,15 +19,6 @@ std::string as_value(const NameList& names) {
   *value.mutable_names() = names;
   return value.SerializeAsString();
 }
-
-// Runs at the end of a scope, however that is left.
-template <typename Work>
-struct Finally {
-  Work work;
-  ~Finally() { work(); }
-};
-template <typename Work>
-Finally(Work) -> Finally<Work>;
 
 }  // namespace
 
@@ -214,7 +207,7 @@ bool NameLender::try_lend_name(const std::string& name, const Applicant& applica
   if (!is_own(applicant)) means_.common.graces.wait_out(subject);
   const Loans::Held held = open_loan(name);
   LeaseLoan& loan = held->second;
-  const Finally tidy{[&] {
+  const fs::Finally tidy{[&] {
     close_loan(held);
     publish_rights();
   }};
@@ -269,7 +262,7 @@ void NameLender::lend_name(const std::string& name, const Applicant& applicant, 
   const Subject all{id_, Lease::kNames};
   const Turns::Turn turn(means_.turns, all, applicant.deadline);
   require(has_ended_ ? ENOENT : 0);
-  const Finally tidy{[&] { publish_rights(); }};
+  const fs::Finally tidy{[&] { publish_rights(); }};
   take_back_all_written(applicant.deadline);
   if (is_earned && may_hand_over(applicant)) {
     means_.common.graces.wait_out(all);
@@ -311,7 +304,7 @@ void NameLender::lend_all(Lease lease, const Applicant& applicant, leases::Grant
   const Subject all{id_, Lease::kNames};
   const Turns::Turn turn(means_.turns, all, applicant.deadline);
   require(has_ended_ ? ENOENT : 0);
-  const Finally tidy{[&] { publish_rights(); }};
+  const fs::Finally tidy{[&] { publish_rights(); }};
   take_back_all_written(applicant.deadline);
   recall_each_name(true, applicant.deadline);
   note_visit(applicant, false);
