@@ -147,19 +147,23 @@ def test_a_stopped_buffer_ends_once_the_last_is_declared_lost(shared, headpond):
     await_no_buffers(headpond)
 
 
-def test_a_rank_that_starts_after_its_nodes_others_have_ended_still_takes_part(headpond, tmp_path):
+@pytest.mark.parametrize("mishap", [":", "kill -9 $daemon; sleep 0.5"], ids=["plain", "daemon killed"])
+def test_a_rank_that_starts_after_its_nodes_others_have_ended_still_takes_part(headpond, tmp_path, mishap):
     if not shutil.which("mpiexec.mpich"):
         pytest.skip("mpiexec.mpich is not installed")
     # Ranks 0 and 1 share a node. Rank 2 waits for rank 1, which waits until rank 0 has ended.
     (tmp_path / "rank").write_text(f"""
         node=n$((PMI_RANK / 2))
         export HEADPOND_RUNTIME_DIR=$HEADPOND_RUNTIME_DIR/$node
-        [ $PMI_RANK != 1 ] || until {headpond.path} list | grep -q stopping; do sleep 0.1; done
+        if [ $PMI_RANK = 1 ]; then
+            until {headpond.path} list | grep -q stopping; do sleep 0.1; done
+            daemon=$({headpond.path} list --json | sed -n 's/.*"pid": \\([0-9]*\\).*/\\1/p'); {mishap}
+        fi
         exec {headpond.path} run --shared --no-fuse --size 32M --group {tmp_path} --nodes 2 --node $node \\
             --stage-out '$HEADPOND_SHARED:{tmp_path}/out' -- sh -c 'cd "$HEADPOND_SHARED"
                 [ $PMI_RANK != 2 ] || until [ -e 1 ]; do sleep 0.1; done; echo $PMI_RANK > $PMI_RANK'
     """)
-    support.execute("mpiexec.mpich", "-n", 3, "sh", tmp_path / "rank", timeout=60)
+    support.execute("mpiexec.mpich", "-n", 3, "sh", "-e", tmp_path / "rank", timeout=60)
     assert files_in(tmp_path / "out") == contents("0", "1", "2")
 
 
@@ -201,15 +205,20 @@ def test_what_is_written_in_a_kept_buffer_goes_out_by_a_route_that_was_done(shar
 
 
 def test_a_daemon_that_cannot_join_again_keeps_its_part(shared, headpond, tmp_path, runtime_dir):
-    exile, other = shared(2, "--no-fuse", "--secret-file", write_secret(tmp_path / "secret"))
+    options = ["--no-fuse", "--secret-file", write_secret(tmp_path / "secret")]
+    route = [f"--stage-out=$HEADPOND_SHARED/out:{tmp_path}/out"]
+    exile, other = shared(2, *options, each=lambda i: route if i == 0 else [])
     secret = runtime_dir / exile.name / "secret"
-    exile.run("echo precious > f")
+    exile.run("mkdir out; echo n0 > out/n0")
     secret.chmod(0o644)
     exile.kill_daemon()
     assert "could not join" in headpond("stop", exile.name, status=74).stderr
     secret.chmod(0o600)
     exile.kill_daemon()
-    assert other.run("cat f").stdout == "precious\n"
+    other.run("echo n1 > out/n1")
+    headpond("stop", other.name)
+    await_no_buffers(headpond)
+    assert files_in(tmp_path / "out") == contents("n0", "n1")
 
 
 def test_a_start_that_fails_leaves_an_earlier_jobs_tree_in_its_pools(shared, headpond, tmp_path):

@@ -1,8 +1,6 @@
 """The shared tree when daemons are killed, and when nodes are lost or cut off."""
 
 import os
-import subprocess
-import time
 
 import pytest
 
@@ -226,8 +224,6 @@ def test_discarding_a_buffer_that_was_taken_over_leaves_its_stand_in(shared, hea
     save(n1.worker(), "file")
     shared.network.cut.add(1)
     declare(n0, "n1")
-    with subprocess.Popen([headpond.path, "stop", "--discard", "n1"]) as discard:
-        time.sleep(0.1)  # Its last words are on their way by then.
-        shared.network.heal()
-    assert discard.returncode == 0
+    shared.network.heal()
+    headpond("stop", "--discard", "n1")
     assert n0.worker()("read('file')") == n2.worker()("read('file')") == DATA

@@ -190,7 +190,7 @@ def test_node_that_sees_other_files_at_the_same_paths_is_left_out(shared, tmp_pa
     before = staged(nodes, "out")[0]
     assert support.wait_until(lambda: staged(nodes, "out")[0] > before + 2.5 * MIB or (disk / "again").exists())
     worker("write('f', b'changed', at)", at=2 * MIB + 1000)
-    was_late = (disk / "again").exists()
+    was_late = staged(nodes, "out")[0] > before + 3.5 * MIB
     transfers(seeing, "wait", transfer)
     assert was_late or (disk / "again").read_bytes() == worker("read('f')") != data
 

@@ -49,6 +49,16 @@ def test_a_misspelt_source_keeps_idle_nodes_too_until_the_tree_is_rescued(cluste
     assert not any(kept_on(cluster, node) for node in ALL_THREE)
 
 
+def test_a_route_through_a_link_is_owed_as_one_in_the_tree(cluster):
+    (cluster.work / "locked").mkdir(mode=0o755)
+    link = "srun sh -c 'ln -s $HEADPOND_SHARED $HEADPOND_DIR/link'"
+    job = cluster.submit(WRITE + link, *SHARED, "--bb-stage-out=link/out:locked/results")
+    assert job.wait() == "FAILED 74:0"
+    retry = ["env", f"HOME={cluster.work}", *re.search("srun .* retry .*", job.output())[0].split()]
+    cluster.run(*retry, *shlex.split(re.search("elsewhere, add: (.*)", job.output())[1]), user="alice")
+    assert files_in(cluster.work / "DIRECTORY/shared/out") == ALL_THREE
+
+
 def test_a_recovered_buffer_uses_the_tree_while_its_stand_in_serves_the_old_part(cluster):
     again = "srun -N1 -wn2 sh -c 'cd $HEADPOND_SHARED/out; cp n2 again'"
     job = cluster.submit(WRITE + lose_n2(cluster) + again, *SHARED, "--bb-replicas=1", STAGE_OUT)

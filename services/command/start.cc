@@ -164,16 +164,19 @@ Entered enter(Control& control, const Settings& settings, bool may_join, bool la
 // meanwhile, since those may be waiting for a rank that has yet to start here.
 Descriptor await_other_nodes(Control& control, const Descriptor& user) {
   const auto ask = [&](FailoverVerb verb) {
-    Reply reply = control.ask({.verb = Verb::kFailover, .failover = {.verb = verb}}).value_or(Reply());
-    if (reply.exit_status == kExitStaging) throw Failure(reply.message);
+    std::optional<Reply> reply = control.ask({.verb = Verb::kFailover, .failover = {.verb = verb}});
+    if (reply && reply->exit_status == kExitStaging) throw Failure(reply->message);
     return reply;
   };
+  int deaths = 0;
   for (bool goes_on = true;;) {
     Descriptor gate = control.home().lock_gate(false);
     if (!gate || !goes_on || Home::has_other_users(user)) return gate;
+    control.revive_if_dead();
     ask(FailoverVerb::kEndPrograms);
     gate.close();
-    goes_on = ask(FailoverVerb::kAwaitOthers).status.state == "running";
+    const std::optional<Reply> reply = ask(FailoverVerb::kAwaitOthers);
+    goes_on = reply ? reply->status.state == "running" : ++deaths < kMaxAttempts;
   }
 }
 

@@ -89,7 +89,7 @@ Buffer::Buffer(Home home, Record record, fs::Pool& pool, bool is_new, std::strin
   serve_metrics(is_new, notes);
   try {
     start_answering();
-    is_only_reopened_ = is_new && !is_stand_in && sharing_ && sharing_->seats().own() != Seat::kNone;
+    keeps_seat_ = is_new && !is_stand_in && sharing_ && sharing_->seats().own() != Seat::kNone;
     if (is_new && !is_stand_in && sharing_)  // Making the tree is no program's work.
       update_record([this](Record& record) { record.changes_after_stage_in = changes(); });
     if (!is_stand_in) join_group(is_new);
@@ -156,7 +156,7 @@ void Buffer::start_services(bool is_new, std::string& notes) {
   std::optional<SharedStaging::Tree> tree;
   if (sharing_) {
     tree.emplace(SharedStaging::Tree{*sharing_, group_ ? group_->derive_key("staging") : "",
-                                     [this] { return changes(); },
+                                     [this] { return changes(); }, arrivals_,
                                      [this] { housekeeper_->expect_allocation(); }});
   }
   stager_.emplace(pool_.volume(), holder_.get(), home_, record_, is_new, meter_,
@@ -234,7 +234,7 @@ Reply Buffer::handle(const Request& request, const Caller& caller) {
     case Verb::kPrepare: return prepare(request, caller);
     case Verb::kStage: return stage(request, caller);
     case Verb::kStop:
-      if (request.discard && departure_) departure_->interrupt();
+      if (request.discard && departure_) interrupt_shared_end();
       if (request.discard) stager_->cancel_all();
       if (request.discard && failover_) failover_->discard();
       return stop(Exclusive(lifecycle_), request.discard, {.show_progress = caller.show_progress});
@@ -304,6 +304,7 @@ BufferStatus Buffer::status() const {
 
 Reply Buffer::prepare(const Request& request, const Caller& caller) {
   const Exclusive lock(lifecycle_);
+  if (departure_ && stopping_) admit_rank();  // Now, or the others might end while it stages in.
   if (const fs::Status status = request.prefault ? housekeeper_->back_everything(caller.has_gone) : 0) {
     throw Failure("cannot back the whole pool: " + error_text(status) + "\nAsk for a smaller --size.");
   }
@@ -328,8 +329,8 @@ Reply Buffer::prepare(const Request& request, const Caller& caller) {
     record.failover.kept = false;
     record.failure.clear();
   });
-  is_only_reopened_ = stopping_ = false;
-  if (sharing_) sharing_->seats().set_progress(Progress::kRunning);
+  keeps_seat_ = false;
+  if (departure_) admit_rank();
   if (failover_) failover_->update_will();
   reply.status = status();
   return reply;
@@ -350,9 +351,7 @@ Reply Buffer::stage(const Request& request, const Caller& caller) {
       return reply;
     }
     const uint64_t since = stager_->next_id();
-    const std::vector<Route> failed = stager_->run(order, caller, reply);
-    if (departure_ && options.reach == Reach::kAtEnd && has_shared(failed)) departure_->give_up_if_last_try();
-    const auto saved = saved_by(order, failed);
+    const auto saved = saved_by(order, stager_->run(order, caller, reply));
     stager_->forgive(saved, since);
     if (!note_staged_out(saved)) return advised(reply);
   }
@@ -445,7 +444,7 @@ bool Buffer::holds_nothing_new(const Record& record, const std::vector<Route>& f
 Reply Buffer::remove(Exclusive lock, Reply reply) {
   stopping_ = true;
   if (sharing_) {
-    if (!is_only_reopened_) departure_->leave();
+    if (!keeps_seat_) departure_->leave();
     sharing_->end_waiting();
   }
   stager_->cancel_all();

@@ -68,6 +68,8 @@ class Buffer {
   // In shared_end.cc.
   void prepare_shared_end();
   Reply answer_for_seats(const FailoverRequest& request, const Caller& caller);
+  void admit_rank();
+  void interrupt_shared_end();
   bool has_shared(const std::vector<Route>& routes_out) const;
   void add_seats_to(FailoverStatus& status) const;
   Reply stop_in_turn(Exclusive lock, const Caller& caller, Reply reply);
@@ -96,8 +98,10 @@ class Buffer {
 
   std::shared_mutex lifecycle_;  // Shared by transfers, and exclusive to prepare or stop.
   std::atomic<bool> stopping_ = false;
-  // Its pool has a part of an earlier job's tree, which a start that fails must not give up.
-  std::atomic<bool> is_only_reopened_ = false;
+  // Its seat is not for it to give up: a stand-in has that, or an earlier job's files are in the pool and
+  // this start has yet to succeed.
+  std::atomic<bool> keeps_seat_ = false;
+  std::atomic<uint64_t> arrivals_ = 0;  // Of ranks.
   std::atomic<uint64_t> changes_when_kept_ = UINT64_MAX;
   mutable std::mutex record_mutex_;
   std::condition_variable record_changed_;

@@ -60,12 +60,24 @@ void Buffer::add_seats_to(FailoverStatus& status) const {
   }
 }
 
+void Buffer::admit_rank() {
+  ++arrivals_;
+  stopping_ = false;
+  sharing_->seats().set_progress(Progress::kRunning);
+}
+
+void Buffer::interrupt_shared_end() {
+  departure_->interrupt();
+  if (failover_ && failover_->asks_for_successor()) keeps_seat_ = true;
+}
+
 bool Buffer::has_shared(const std::vector<Route>& routes_out) const {
   return std::ranges::any_of(routes_out, [this](const Route& route) { return stager_->is_shared(route); });
 }
 
 Reply Buffer::stop_in_turn(Exclusive lock, const Caller& caller, Reply reply) {
-  const bool have_all_ended = departure_->await_programs(record());
+  const bool is_exile = !group_ && record().group.is_wanted() && !sharing_->seats().followers(1).empty();
+  const bool have_all_ended = departure_->await_programs(record()) && !is_exile;
   if (departure_->is_interrupted()) {
     reply.exit_status = kExitStaging;
     reply.message = kDiscarded;
@@ -96,12 +108,12 @@ Reply Buffer::stop_in_turn(Exclusive lock, const Caller& caller, Reply reply) {
     failover_->stage_out_stand_ins(true, reply);
   }
   if (!have_all_ended) {
-    if (failed.empty()) departure_->explain_stay(record(), reply);
+    if (is_exile) {
+      departure_->explain_exile(home_.log_path(), reply);
+    } else if (failed.empty()) {
+      departure_->explain_stay(record(), reply);
+    }
     return keep(failed, reply);
-  }
-  if (failed.empty() && !group_ && before.group.is_wanted() && !sharing_->seats().followers(1).empty()) {
-    departure_->explain_exile(home_.log_path(), reply);
-    return keep({}, reply);
   }
   const bool may_go = departure_->await_stage_outs(record(), !failed.empty(), reply) && failed.empty() &&
                       (!failover_ || failover_->see_others_out(true, reply));

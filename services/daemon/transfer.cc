@@ -17,7 +17,8 @@ constexpr auto kCancelCheckPeriod = 50ms;
 constexpr auto kWatchPeriod = 100ms;
 constexpr auto kSharedWatchPeriod = 1s;  // Each pass asks every node.
 constexpr auto kWatchRetryPeriod = 2s;
-constexpr int kRestPerLook = 20;  // So that watching a large tree takes a small share of a core.
+constexpr int kMaxHurriedPasses = 5;  // In the shared tree. A file may keep changing.
+constexpr int kRestPerLook = 20;      // So that watching a large tree takes a small share of a core.
 
 std::chrono::nanoseconds thread_time() {
   timespec time{};
@@ -161,12 +162,17 @@ void Transfer::watch() {
   bool is_shared = false;
   const auto look = [&](bool hurried) {
     is_shared = means_.shared != nullptr && leads_into_shared_tree(means_.volume, route.source);
-    if (!is_shared) return watch.pass(outward, hurried);
+    if (!is_shared) {
+      watch.pass(outward, hurried);
+      return;
+    }
     try {
       if (order_.options.keep != 0) throw Failure(kNoKeeping);
-      for (int passes = hurried ? 2 : 1; passes > 0; --passes) {
+      bool has_left_some = true;
+      for (int passes = hurried ? kMaxHurriedPasses : 1; passes > 0 && has_left_some; --passes) {
         tally_.forget_failures();
-        means_.shared->look(outward, [&](const TransferContext& tree) { watch.pass(tree, hurried); });
+        means_.shared->look(outward,
+                            [&](const TransferContext& tree) { has_left_some = watch.pass(tree, hurried); });
       }
     } catch (const Failure& failure) {
       if (!tally_.cancelled) outward.fail(route.source, route.destination, failure.what());

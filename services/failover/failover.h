@@ -33,6 +33,9 @@ class Failover {
   // nodes whose replicas it holds.
   bool see_others_out(bool is_done, Reply& reply);
 
+  // Whether a replica has taken over, or has begun to. It first asks the nodes that would know.
+  bool asks_for_successor();
+
   // In place of the ending, which it interrupts. The stand-ins on this node go too.
   void discard();
 

@@ -44,6 +44,18 @@ void Failover::State::give_up_seats_on(const std::string& node) {
   parts.seats->declare_lost(hopeless);
 }
 
+bool Failover::asks_for_successor() {
+  const ReplicationPlan& plan = state_->first_record.replication;
+  Bulletin& bulletin = state_->bulletin;
+  const size_t reach = plan.replicas + bulletin.news().losses_size();
+  for (const std::string& holder : state_->parts.replication.candidates(plan.origin, reach)) {
+    if (holder != state_->parts.group.name() && !is_lost(bulletin.news(), holder)) bulletin.try_call(holder);
+  }
+  const News news = bulletin.news();
+  const Takeover* last = find_takeover(news, plan.volume);
+  return last != nullptr && last->epoch() > plan.epoch && !last->host().empty();
+}
+
 // Nobody watches a node that is lost together with its replicas, so the next one that lives sees to it.
 void Failover::State::look_for_hopeless_seats(std::map<std::string, Deadline>& next_looks) {
   if (parts.seats == nullptr || parts.replication.is_fenced()) return;

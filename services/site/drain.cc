@@ -68,7 +68,7 @@ Reply stop_in_group(const Slot& slot, Control& control, const Routes& plan, Drai
 }
 
 // Leaves the daemon stopped.
-Drained drain(const Slot& slot, Control& control, const Routes& routes, bool skip_absent) {
+Drained drain(const Slot& slot, Control& control, Routes routes, bool skip_absent) {
   const BufferStatus status = insist(control, {}).status;
   const fs::Activity& done = status.activity;
   Drained drained{.untouched = done.writes + done.creates + done.renames + done.other_changes ==
@@ -82,6 +82,10 @@ Drained drain(const Slot& slot, Control& control, const Routes& routes, bool ski
   const bool is_in_group = !status.failover.detection.empty();
   const bool shares = is_in_group && status.record.shared;
   if (shares) await_other_nodes(slot, control, routes);
+  const auto resolved = [&](const Routes& some) {
+    return status.record.shared ? through_links(control.home(), status.record.mount, some) : some;
+  };
+  routes = resolved(routes);
   // A node that has written nothing holds a part of the tree all the same.
   if (shares && drained.untouched && !shared_among(routes).empty())
     drained.untouched = !has_shared_files(control.home(), status.record.mount);
@@ -103,7 +107,7 @@ Drained drain(const Slot& slot, Control& control, const Routes& routes, bool ski
   const Reply stopped = is_in_group ? stop_in_group(slot, control, routes, drained) : control.stop(false);
   drained.last = stopped.status;
   if (stopped.stopped) return drained;
-  Routes unfinished = control.home().read_record().value_or(Record{}).failed_stage_out;
+  Routes unfinished = resolved(control.home().read_record().value_or(Record{}).failed_stage_out);
   const bool is_news = !unfinished.empty() || drained.failure.empty();
   if (unfinished.empty() && shares) unfinished = shared_among(routes);   // They have failed on some node.
   if (unfinished.empty()) throw Failure(stopped.message, kExitStaging);  // So what is owed is not known.
@@ -245,9 +249,13 @@ Control open_kept(const Slot& slot, const std::string& name, const Settings& set
 }
 
 // What is owed and in the buffer, but not among `routes`.
-Routes not_covered(Control& control, const Routes& owed, const Routes& routes) {
-  const std::vector<bool> absent =
-      which_are_absent(control.home(), insist(control, {}).status.record.mount, owed);
+Routes not_covered(Control& control, Routes owed, Routes routes) {
+  const Record record = insist(control, {}).status.record;
+  if (record.shared) {
+    owed = through_links(control.home(), record.mount, owed);
+    routes = through_links(control.home(), record.mount, routes);
+  }
+  const std::vector<bool> absent = which_are_absent(control.home(), record.mount, owed);
   Routes left;
   for (size_t index = 0; index < owed.size(); ++index) {
     const auto covers = [&](const Route& route) {

@@ -4,6 +4,7 @@
 
 #include "fs/pool.h"
 #include "services/base/failure.h"
+#include "services/base/system.h"
 #include "services/base/volume_access.h"
 #include "services/sharing/stripes/shared_staging.h"
 #include "services/staging/store.h"
@@ -38,6 +39,17 @@ std::vector<bool> which_are_absent(const Home& home, const std::string& mount,
     for (const Route& route : routes) absent.push_back(store.stat(*root, route.source, found) == ENOENT);
     return absent;
   });
+}
+
+std::vector<Route> through_links(const Home& home, const std::string& mount, std::vector<Route> routes) {
+  look_into(home, mount, [&](Store& store) {
+    for (Route& route : routes) {
+      const std::string source = path_in_shared_tree(store, route.source);
+      const bool would_rename = route.into && base_name(source) != base_name(route.source);
+      if (!source.empty() && !would_rename) route.source = source;
+    }
+  });
+  return routes;
 }
 
 bool has_shared_files(const Home& home, const std::string& mount) {

@@ -28,14 +28,15 @@ std::string series_of(const std::string& name) {
 
 }  // namespace
 
-void Watch::pass(const TransferContext& given, bool hurried) {
+bool Watch::pass(const TransferContext& given, bool hurried) {
   TransferContext context = given;
   context.only_closed = true;
   const std::optional<ResolvedRoute> route = resolve_route(context, route_);
-  if (!route) return;
+  if (!route) return false;
   ++passes_;
   // Other nodes' writers are known only as of the pass's start, so a version must be from before that.
   const bool is_shared = context.stripes != nullptr;
+  std::atomic<bool> is_unsettled = false;
   std::set<std::string> due;  // With the directories above them.
   scan(context, *route, [&](const ScannedItem& item) {
     const struct stat& attributes = item.version.attributes;
@@ -46,7 +47,10 @@ void Watch::pass(const TransferContext& given, bool hurried) {
             attributes.st_mode & S_IFMT, item.version.has_writer};
     if (file.type == S_IFDIR) file.seen = kAnyDirectory;
     if (file.is_safe() || file.has_writer || !(known || hurried)) return;
-    if (is_shared && file.seen != before) return;
+    if (is_shared && file.seen != before) {
+      is_unsettled = true;
+      return;
+    }
     for (std::string path = item.path; due.insert(path).second && !path.empty();) path = parent_path(path);
   });
   std::erase_if(files_, [&](const auto& entry) { return entry.second.last_pass != passes_; });
@@ -61,7 +65,9 @@ void Watch::pass(const TransferContext& given, bool hurried) {
     if (is_shared) {
       round.is_settled = [&](const std::string& path, const Store::Version& version) {
         const auto found = files_.find(path.substr(std::min(prefix, path.size())));
-        return found != files_.end() && found->second.seen == fingerprint(version);
+        if (found != files_.end() && found->second.seen == fingerprint(version)) return true;
+        is_unsettled = true;
+        return false;
       };
     }
     round.on_delivery = [&](const std::string& path, const Store::Version& version) {
@@ -78,6 +84,7 @@ void Watch::pass(const TransferContext& given, bool hurried) {
     }
   }
   if (keep_ != 0 && synced && route->is_tree()) remove_old_checkpoints(context, *route);
+  return is_unsettled;
 }
 
 void Watch::remove_old_checkpoints(const TransferContext& context, const ResolvedRoute& route) {

@@ -17,8 +17,8 @@ class Watch {
 
   // Copies the files that have no writer and are not delivered yet. Unless it is `hurried`, a name has to
   // last for two passes, so that one which is about to be renamed is left out. In the shared tree a version
-  // always has to.
-  void pass(const TransferContext& context, bool hurried);
+  // always has to, and it returns whether it has left a file out for that.
+  bool pass(const TransferContext& context, bool hurried);
 
  private:
   struct File {

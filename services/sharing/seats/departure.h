@@ -39,9 +39,6 @@ class Departure {
   // For Slurm: the daemon will end, whatever becomes of the stage-out.
   void make_last_try() { is_last_try_ = true; }
   void give_up() { seats_.set_progress(Progress::kGivenUp); }
-  void give_up_if_last_try() {
-    if (is_last_try_) give_up();
-  }
   std::vector<std::string> silent() const;
 
   // For a buffer that is kept. Waits a second for the others to let it take another step, and says so once.

@@ -91,7 +91,8 @@ std::vector<Route> Once::run(const TransferContext& context, bool inward, const 
   }
   const std::lock_guard lock(mutex_);
   for (auto& [digest, visit] : staged_out_) {  // A buffer that is kept may be used again.
-    if (std::exchange(visit.had_ended, false)) visit.changes = parts_.changes();
+    if (std::exchange(visit.had_ended, false) && visit.arrivals == parts_.arrivals)
+      visit.changes = parts_.changes();
   }
   return attempt.failed;
 }
@@ -239,7 +240,8 @@ bool Once::is_done(uint64_t digest) {
   const std::lock_guard lock(mutex_);
   const auto found = staged_out_.find(digest);
   if (found == staged_out_.end()) return staged_in_.contains(digest);
-  return found->second.had_ended || found->second.changes == parts_.changes();
+  const Settling::Visit& visit = found->second;
+  return (visit.had_ended && visit.arrivals == parts_.arrivals) || visit.changes == parts_.changes();
 }
 
 Awards Once::award(const Claim& claim, Seat caller) {

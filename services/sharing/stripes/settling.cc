@@ -40,13 +40,14 @@ Settled Settling::answer(const Settle& request) {
   fs::reap_holders(session_of(parts_.volume));
   // Before the publication, which then covers whatever is not among them.
   const std::set<uint64_t> written = request.wants_writers() ? list_written(parts_) : std::set<uint64_t>();
+  const uint64_t arrivals = parts_.arrivals;
   const bool had_ended = parts_.seats.progress() == Progress::kEnded;
   const uint64_t changes = parts_.changes();
   if (const Status status = parts_.contents.publish_all(parts_.deadline()))
     throw Failure("what it has written cannot be published: " + error_text(status));
   if (request.ticket() != 0) {
     const std::lock_guard lock(mutex_);
-    visits_.try_emplace(request.ticket(), Visit{changes, had_ended});
+    visits_.try_emplace(request.ticket(), Visit{changes, arrivals, had_ended});
   }
   Settled reply;
   reply.mutable_written()->Assign(written.begin(), written.end());

@@ -14,6 +14,7 @@ class Settling {
   // How this node stood when a stage-out came by.
   struct Visit {
     uint64_t changes;
+    uint64_t arrivals;
     bool had_ended;  // Its programs had.
   };
 

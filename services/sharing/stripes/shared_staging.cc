@@ -129,12 +129,13 @@ std::unique_ptr<SharedStaging> SharedStaging::open(const Means& means) {
 }
 
 // The path need not exist, so its nearest ancestor that does is what counts.
-bool leads_into_shared_tree(Store& store, const std::string& path) {
+std::string path_in_shared_tree(Store& store, const std::string& path) {
   for (std::string above = path; above != "." && !is_in_shared_tree(above); above = directory_of(above)) {
     std::string resolved = above;
-    if (store.resolve(resolved) == 0 && resolved != above) return is_in_shared_tree(resolved);
+    if (store.resolve(resolved) == 0 && resolved != above)
+      return is_in_shared_tree(resolved) ? resolved + path.substr(above.size()) : "";
   }
-  return is_in_shared_tree(path);
+  return is_in_shared_tree(path) ? path : "";
 }
 
 bool is_shared_tree_empty(Store& store) {

@@ -16,7 +16,8 @@ class SharedStaging {
   struct Tree {
     Sharing& sharing;
     std::string job_key;  // The same on the job's nodes, and in no other job. Empty with no group.
-    std::function<uint64_t()> changes;  // Rises when the volume is written to.
+    std::function<uint64_t()> changes;      // Rises when the volume is written to.
+    const std::atomic<uint64_t>& arrivals;  // Rises when a program is about to start.
     std::function<void()> expect_allocation;
   };
   struct Means : Tree {
@@ -44,8 +45,11 @@ class SharedStaging {
   virtual void close() = 0;
 };
 
-// Whether the path leads into the shared tree, perhaps through a link.
-bool leads_into_shared_tree(Store& store, const std::string& path);
+// Where the path leads in the shared tree, perhaps through a link. Empty if it does not lead there.
+std::string path_in_shared_tree(Store& store, const std::string& path);
+inline bool leads_into_shared_tree(Store& store, const std::string& path) {
+  return !path_in_shared_tree(store, path).empty();
+}
 
 bool is_shared_tree_empty(Store& store);  // False if that cannot be told.
 
