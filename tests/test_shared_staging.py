@@ -188,7 +188,9 @@ def test_node_that_sees_other_files_at_the_same_paths_is_left_out(shared, tmp_pa
     worker = blind.worker()
     transfer = seeing.stage("out", f"{TREE}/f", disk / "again", "--async", "--bandwidth", "2M").stdout.strip()
     before = staged(nodes, "out")[0]
-    assert support.wait_until(lambda: staged(nodes, "out")[0] > before + 2.5 * MIB or (disk / "again").exists())
+    assert support.wait_until(
+        lambda: staged(nodes, "out")[0] > before + 2.5 * MIB or (disk / "again").exists()
+    )
     worker("write('f', b'changed', at)", at=2 * MIB + 1000)
     was_late = staged(nodes, "out")[0] > before + 3.5 * MIB
     transfers(seeing, "wait", transfer)
