@@ -70,7 +70,6 @@ class Buffer {
   Reply answer_for_seats(const FailoverRequest& request, const Caller& caller);
   void admit_rank();
   void interrupt_shared_end();
-  bool has_shared(const std::vector<Route>& routes_out) const;
   void add_seats_to(FailoverStatus& status) const;
   Reply stop_in_turn(Exclusive lock, const Caller& caller, Reply reply);
 

@@ -71,10 +71,6 @@ void Buffer::interrupt_shared_end() {
   if (failover_ && failover_->asks_for_successor()) keeps_seat_ = true;
 }
 
-bool Buffer::has_shared(const std::vector<Route>& routes_out) const {
-  return std::ranges::any_of(routes_out, [this](const Route& route) { return stager_->is_shared(route); });
-}
-
 Reply Buffer::stop_in_turn(Exclusive lock, const Caller& caller, Reply reply) {
   const bool is_exile = !group_ && record().group.is_wanted() && !sharing_->seats().followers(1).empty();
   const bool have_all_ended = departure_->await_programs(record()) && !is_exile;
@@ -88,16 +84,18 @@ Reply Buffer::stop_in_turn(Exclusive lock, const Caller& caller, Reply reply) {
     return keep({}, reply);
   }
   const std::vector<Route> failed = stage_out_at_end(have_all_ended, caller, reply);
-  const bool owes_shared = !have_all_ended || has_shared(failed);
+  const auto is_shared = [this](const Route& route) { return stager_->is_shared(route); };
+  const bool owes_shared = !have_all_ended || std::ranges::any_of(failed, is_shared);
   // The buffer may last for long yet, and what it has delivered must not be delivered again over later work.
-  const auto left_of = [&](std::vector<Route> routes) {
+  // Following a link may call another node, so that is not done under the record's lock.
+  const auto done_among = [&](std::vector<Route> routes) {
     std::erase_if(routes,
-                  [&](const Route& one) { return stager_->is_shared(one) ? !owes_shared : failed.empty(); });
+                  [&](const Route& route) { return is_shared(route) ? owes_shared : !failed.empty(); });
     return routes;
   };
   const Record before = record();
-  const std::vector<Route> delivered = without(before.stage_out, left_of(before.stage_out));
-  const std::vector<Route> unplanned = without(before.failover.planned, left_of(before.failover.planned));
+  const std::vector<Route> delivered = done_among(before.stage_out);
+  const std::vector<Route> unplanned = done_among(before.failover.planned);
   update_record([&](Record& record) {
     record.stage_out = without(record.stage_out, delivered);
     record.failover.planned = without(record.failover.planned, unplanned);

@@ -24,14 +24,22 @@ bool has_successor(const News& news, const Seating::Sitter& sitter) {
 
 }  // namespace
 
+// The other nodes that may have a replica of that one's volume, and are not lost.
+std::vector<std::string> Failover::State::holders_of(const std::string& node) const {
+  const News news = bulletin.news();
+  std::vector<std::string> holders =
+      parts.replication.candidates(node, first_record.replication.replicas + news.losses_size());
+  std::erase_if(holders,
+                [&](const std::string& one) { return one == parts.group.name() || is_lost(news, one); });
+  return holders;
+}
+
 void Failover::State::give_up_seats_on(const std::string& node) {
   if (parts.seats == nullptr || parts.seats->served_on({node}).empty()) return;
-  const size_t reach = first_record.replication.replicas + bulletin.news().losses_size();
   Message declaration;  // A holder may have been silent when it was first told.
   declaration.set_volume(first_record.replication.volume);
   declaration.add_nodes(node);
-  for (const std::string& holder : parts.replication.candidates(node, reach)) {
-    if (holder == parts.group.name() || is_lost(bulletin.news(), holder)) continue;
+  for (const std::string& holder : holders_of(node)) {
     if (!bulletin.try_call(holder, kDeclare, declaration)) return;
   }
   const News news = bulletin.news();
@@ -47,10 +55,7 @@ void Failover::State::give_up_seats_on(const std::string& node) {
 bool Failover::asks_for_successor() {
   const ReplicationPlan& plan = state_->first_record.replication;
   Bulletin& bulletin = state_->bulletin;
-  const size_t reach = plan.replicas + bulletin.news().losses_size();
-  for (const std::string& holder : state_->parts.replication.candidates(plan.origin, reach)) {
-    if (holder != state_->parts.group.name() && !is_lost(bulletin.news(), holder)) bulletin.try_call(holder);
-  }
+  for (const std::string& holder : state_->holders_of(plan.origin)) bulletin.try_call(holder);
   const News news = bulletin.news();
   const Takeover* last = find_takeover(news, plan.volume);
   return last != nullptr && last->epoch() > plan.epoch && !last->host().empty();

@@ -22,6 +22,7 @@ struct Failover::State {
   std::string why_fenced() const;
 
   // In hopeless.cc, for a shared tree.
+  std::vector<std::string> holders_of(const std::string& node) const;
   void give_up_seats_on(const std::string& node);
   void look_for_hopeless_seats(std::map<std::string, Deadline>& next_looks);
 

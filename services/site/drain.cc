@@ -256,6 +256,7 @@ Routes not_covered(Control& control, Routes owed, Routes routes) {
     routes = through_links(control.home(), record.mount, routes);
   }
   const std::vector<bool> absent = which_are_absent(control.home(), record.mount, owed);
+  const bool reaches_tree = !shared_among(routes).empty();
   Routes left;
   for (size_t index = 0; index < owed.size(); ++index) {
     const auto covers = [&](const Route& route) {
@@ -263,7 +264,7 @@ Routes not_covered(Control& control, Routes owed, Routes routes) {
              is_within(owed[index].source, route.source);
     };
     // The data may be there under another name, and no other route reaches it.
-    const bool is_missed = is_in_shared_tree(owed[index].source) && shared_among(routes).empty();
+    const bool is_missed = is_in_shared_tree(owed[index].source) && !reaches_tree;
     if ((!absent[index] || is_missed) && std::ranges::none_of(routes, covers)) left.push_back(owed[index]);
   }
   return left;

@@ -72,6 +72,15 @@ Status read_exactly(Store& store, Store::Handle file, std::span<char> buffer, ui
   return 0;
 }
 
+Status write_exactly(Store& store, Store::Handle file, std::span<const char> bytes, uint64_t offset) {
+  for (size_t done = 0; done < bytes.size();) {
+    const Result<size_t> written = store.write(file, bytes.subspan(done), offset + done);
+    if (!written || *written == 0) return written ? ENOSPC : written.error();
+    done += *written;
+  }
+  return 0;
+}
+
 Opened Place::open_to_read() const {
   // O_NONBLOCK in case a FIFO has taken the file's place.
   const Result<Store::Handle> file = store.open(directory, name, O_RDONLY | O_NONBLOCK, 0);

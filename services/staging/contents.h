@@ -1,4 +1,4 @@
-// Reading files in order to compare them.
+// Reading, writing and comparing the contents of files.
 #pragma once
 
 #include <atomic>
@@ -17,6 +17,7 @@ void wait_for_clock_to_pass(timespec modified);
 
 // Fills the buffer, or gives ENODATA if the file ends first.
 Status read_exactly(Store& store, Store::Handle file, std::span<char> buffer, uint64_t offset);
+Status write_exactly(Store& store, Store::Handle file, std::span<const char> bytes, uint64_t offset);
 
 // An item, by its name in an open directory.
 struct Place {

@@ -29,11 +29,7 @@ Status copy_piece(const TransferContext& context, const FilePair& files, std::sp
 
   context.throttle.wait(bytes.size(), context.tally.cancelled);
   if (context.tally.cancelled) return ECANCELED;
-  for (size_t done = 0; done < bytes.size();) {
-    const Result<size_t> written = context.to.write(files.draft, bytes.subspan(done), offset + done);
-    if (!written || *written == 0) return written ? ENOSPC : written.error();
-    done += *written;
-  }
+  if (const Status status = write_exactly(context.to, files.draft, bytes, offset)) return status;
   context.tally.bytes += bytes.size();
   return check_draft(context, files, bytes, offset, sum);
 }

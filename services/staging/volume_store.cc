@@ -3,6 +3,7 @@
 #include "fs/attributes.h"
 #include "fs/description.h"
 #include "fs/file.h"
+#include "fs/finally.h"
 #include "fs/lending.h"
 #include "fs/names.h"
 #include "fs/shared_contents.h"
@@ -216,8 +217,7 @@ class VolumeStore final : public Store {
 
   Status lend(Handle file, Range range, Loan loan, fs::Callback<Status(Memory)> use) override {
     if (const Status status = fs::pin(session(), description(file), holder_)) return status;
-    const auto unpin = [&](void* /*store*/) { fs::unpin(session(), description(file), holder_); };
-    const std::unique_ptr<void, decltype(unpin)> pinned(this, unpin);
+    const fs::Finally unpin{[&] { fs::unpin(session(), description(file), holder_); }};
     std::vector<std::span<char>> runs;
     const auto take = [&](const fs::MappedRun& run) {
       runs.emplace_back(volume_.pool_base() + run.pool_offset, run.length);

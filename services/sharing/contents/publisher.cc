@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "fs/finally.h"
 #include "services/daemon/log.h"
 
 namespace headpond::services::contents {
@@ -123,7 +124,7 @@ Status Publisher::get_token(File& file, AskingCall call, Deadline deadline) {
   };
   if (copy.state().has(CopyState::kMayAppend)) return 0;
   set_asking(true);
-  const std::shared_ptr<void> at_end(nullptr, [&](void* /*nothing*/) { set_asking(false); });
+  const fs::Finally at_end{[&] { set_asking(false); }};
   wire::Token request;
   const auto token = ask_home<wire::Token>(file, kAppend, request, deadline);
   if (token.error() != 0) return for_program(token.error());

@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "fs/finally.h"
 #include "services/daemon/log.h"
 #include "services/net/spans.h"
 
@@ -191,11 +192,10 @@ std::string SeatCalls::call_here(Method method, std::string_view body, const Cal
   Served& served = found->second;
   ++served.running_here;
   lock.unlock();
-  const auto end = [&](SeatCalls*) {
+  const fs::Finally end{[&] {
     lock.lock();
     if (--served.running_here == 0) changed_.notify_all();
-  };
-  const std::unique_ptr<SeatCalls, decltype(end)> running(this, end);
+  }};
   OwnCall incoming(options);
   try {
     return served.handler(body, registry_.own(), incoming);

@@ -160,8 +160,8 @@ Status Crew::lay_baits(std::map<Seat, Hand>& hands) const {
     const uint64_t token = make_token();
     const size_t size = std::min<uint64_t>(sizeof token, first.end - first.start);
     hand.bait = {first.start, std::string(reinterpret_cast<const char*>(&token), size)};
-    const Result<size_t> written = to.write(file_.handles.draft, hand.bait.bytes, first.start);
-    if (!written || *written != size) return written ? ENOSPC : written.error();
+    if (const Status status = write_exactly(to, file_.handles.draft, hand.bait.bytes, first.start))
+      return status;
   }
   return hands.empty() ? 0 : to.sync(file_.handles.draft);
 }

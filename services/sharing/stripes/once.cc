@@ -6,6 +6,7 @@
 #include <cstring>
 #include <utility>
 
+#include "fs/finally.h"
 #include "services/buffer/routes.h"
 #include "services/sharing/sharing.h"
 #include "services/spread/tree.h"
@@ -117,12 +118,11 @@ void Once::go_round(Attempt& attempt) {
     std::unique_lock lock(mutex_);
     runs_[request.ticket()].set_state(Outcome::AT_WORK);
     lock.unlock();
-    const auto drop_unless_ended = [&](void* /*once*/) {
+    const fs::Finally drop_unless_ended{[&] {
       const std::lock_guard again(mutex_);
       if (runs_[request.ticket()].state() != Outcome::ENDED) runs_.erase(request.ticket());
       ended_.notify_all();
-    };
-    const std::unique_ptr<void, decltype(drop_unless_ended)> guard(this, drop_unless_ended);
+    }};
     const Awards awards = claim(request, attempt);
     std::vector<Bundle*> own;
     for (int i = 0; i < awards.items_size(); ++i) {
