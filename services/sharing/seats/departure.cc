@@ -43,8 +43,9 @@ Outlook Departure::await(Progress progress, const std::function<void()>& tend) {
 void Departure::end_programs(const Record& record) {
   const uint32_t linger_seconds = record.failover.linger_seconds;
   if (linger_seconds != 0) seats_.set_silence(std::chrono::seconds(linger_seconds));
-  // A short program may end before the others have even started.
-  const Deadline seated_by = deadline_in(ends_with_job(record) ? seats_.patience() : kSeatTime);
+  // A short program may end before the others have even started. The long wait for them is made once.
+  const bool is_patient = ends_with_job(record) && seats_.progress() == Progress::kRunning;
+  const Deadline seated_by = deadline_in(is_patient ? seats_.patience() : kSeatTime);
   while (seats_.own() == Seat::kNone && deadline_in({}) < seated_by && !is_interrupted_)
     seats_.watch(deadline_in(kTick), [this](const Outlook&) { return seats_.own() != Seat::kNone; });
 
